@@ -10,7 +10,8 @@ const INF: f64 = f64::INFINITY;
 const SPECIAL: [f64; 14] =
     [f64::NAN, INF, -INF, 0.0, -0.0, 0.5, 1.5, 2.5, -0.5, 1.0, -1.0, -2.0, 100.0, -100.0];
 
-/// Creates the operands of an entry in [`OPERATIONS`].
+/// Creates the input tensors for the small graphs in [`OPERATIONS`], each of which tests one
+/// operation.
 pub struct CatalogueInputs<'a> {
     g: &'a Graph,
     has_special_values: bool,
@@ -40,13 +41,13 @@ impl<'a> CatalogueInputs<'a> {
         self.size.unwrap_or(usual)
     }
 
-    /// The width of `x`.
+    /// The length of the last axis of `x`, the matrix that most operations are tested on.
     fn n(&self) -> usize {
         self.size_or(40)
     }
 
-    /// The length of a second axis. It follows the size override, up to a cap that keeps the tensor
-    /// small.
+    /// The length of a second axis, such as a matmul's columns: `usual`, or the test's own size up
+    /// to a cap that keeps the tensor small.
     fn second_size_or(&self, usual: usize) -> usize {
         self.size_or(usual).min(257)
     }
@@ -60,14 +61,15 @@ impl<'a> CatalogueInputs<'a> {
         x
     }
 
-    /// If special values are wanted, sets the element at `index(i)` to the `i`th of them.
+    /// In a test of special values (NaN, Inf and so on), sets the element at `index(i)` to
+    /// `SPECIAL[i]`. Otherwise returns `fill` unchanged.
     fn planted(&self, fill: Fill, index: impl Fn(usize) -> Vec<usize>) -> Fill {
         let values = if self.has_special_values { &SPECIAL[..] } else { &[] };
         values.iter().enumerate().fold(fill, |fill, (i, &value)| fill.set(index(i), value))
     }
 
-    /// Creates a matrix. If special values are wanted, each of the first rows gets one of them, at
-    /// its start, middle or end.
+    /// Creates an input matrix. In a test of special values (NaN, Inf and so on), each of the first
+    /// rows gets one of them, at its start, middle or end.
     fn sample(&self, name: &str, shape: [usize; 2], fill: Fill) -> Expr {
         self.float(name, &shape, self.planted(fill, |row| vec![row, row % 3 * (shape[1] - 1) / 2]))
     }
@@ -80,7 +82,8 @@ impl<'a> CatalogueInputs<'a> {
         self.sample("x", [24, self.n()], Fill::uniform(0.1, 4.0))
     }
 
-    /// A second operand. It broadcasts against `x` so that every pair of special values occurs.
+    /// The second operand of a binary operation. It broadcasts against `x` so that every pair of
+    /// special values (NaN, Inf and so on) occurs.
     fn y(&self) -> Expr {
         self.float("y", &[16, 1, 1], self.planted(Fill::normal(0.0, 1.0), |at| vec![at, 0, 0]))
     }
@@ -276,8 +279,9 @@ pub fn has_gradient(operation: &CatalogueEntry) -> bool {
     result.dtype().is_float() && !["integer_to_float", "quantized"].contains(&operation.0)
 }
 
-/// Builds an operation with each float operand moved by `shift` in a random direction. Returns the
-/// result, and each float operand with its direction.
+/// Builds an operation with each float operand moved by `shift` in a random direction, for checking
+/// its gradient by finite differences. Returns the result, and each float operand with its
+/// direction.
 pub fn moved((_, graph): &CatalogueEntry, g: &Graph, shift: f64) -> (Expr, Vec<[Expr; 2]>) {
     let data = CatalogueInputs { shift, ..CatalogueInputs::new(g) };
     (graph(&data), data.operands.take())

@@ -9,12 +9,13 @@ use tensor_parity::__suite::{
 use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 
-/// An engine, as `suite!` describes it.
+/// A backend that the conformance suite tests, with the options that `suite!` was given for it.
 #[derive(Clone, Copy)]
 pub struct SuiteEngine {
     pub name: &'static str,
     pub make: fn() -> Box<dyn Backend>,
-    /// The source text of the expression that `make` evaluates, for printing a test to paste.
+    /// The source text of the expression that `make` evaluates. A failing random graph is printed
+    /// as a test that contains it.
     pub source: &'static str,
     /// The path and the contents of the file of known failures.
     pub known: Option<(&'static str, &'static str)>,
@@ -22,7 +23,8 @@ pub struct SuiteEngine {
     pub is_nondeterministic: bool,
     pub module: &'static str,
     pub package: Option<&'static str>,
-    /// The Cargo arguments that select the test target and its features, for the replay command.
+    /// The Cargo arguments that select the test target and its features, for the command that a
+    /// report prints to rerun a failed test.
     pub cargo: &'static str,
 }
 
@@ -31,7 +33,8 @@ impl SuiteEngine {
         if self.is_isolated { Box::new(isolated(self.name, self.make)) } else { (self.make)() }
     }
 
-    /// The rule from the engine's own options and the module's `tolerance!`.
+    /// The criteria by which outputs are judged, from the engine's options in `suite!` and the
+    /// module's `tolerance!`.
     pub(crate) fn rule(&self) -> Rule {
         rule(self.module, self.own_options())
     }
@@ -42,7 +45,8 @@ impl SuiteEngine {
         options
     }
 
-    /// Runs one test. If `is_known`, a failure is expected, so it is neither shrunk nor diagnosed.
+    /// Runs one test. `is_known` says that it is listed as a known failure, which is then neither
+    /// shrunk to a smaller graph nor diagnosed.
     pub(crate) fn run(
         &self,
         item: SuiteItem,
@@ -62,7 +66,8 @@ impl SuiteEngine {
         }
     }
 
-    /// Judges a random graph. A new failure is shrunk, and printed as a test that can be pasted.
+    /// Tests the engine on a random graph. Unless its failure is a known one, a failing graph is
+    /// shrunk and printed as a test that can be pasted.
     fn run_random(&self, graph: RandomGraph, known: &[KnownFailure], is_known: bool) -> TestEnding {
         let (backend, rule) = (self.backend(), self.rule());
         let verdict = match graph.verdict(&backend, &rule) {
@@ -96,7 +101,7 @@ impl SuiteEngine {
         TestEnding::Failed(report)
     }
 
-    /// Runs a graph function through the harness, under the name of `item`.
+    /// Tests the engine on a graph function as `#[parity_test]` would, under the name of `item`.
     fn test(
         &self,
         item: SuiteItem,
@@ -121,7 +126,8 @@ impl SuiteEngine {
     }
 }
 
-/// The options that select a test's layout or stress family, if it has one.
+/// The options that select a test's memory layout or its family of numerically hard inputs
+/// (`stress`), if it has one.
 fn options(single: SingleOperation) -> Options {
     let mut options = Options::at(file!(), line!());
     match single.kind {
@@ -136,7 +142,7 @@ fn options(single: SingleOperation) -> Options {
 }
 
 /// The random graph for `seed`, changed to avoid the dtypes and operations that are known to fail.
-/// Returns `None` if nothing is left.
+/// Returns `None` if that leaves no dtype or no operation.
 pub(crate) fn avoiding(seed: u64, known: &[KnownFailure]) -> Option<RandomGraph> {
     let mut graph = RandomGraph::new(seed);
     if !known.iter().any(KnownFailure::is_uses_line) {

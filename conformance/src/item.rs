@@ -13,7 +13,7 @@ const SIZES: [usize; 21] =
 /// The number of random graphs that run unless `PARITY_GRAPHS` selects others.
 pub(crate) const USUAL_GRAPHS: u64 = 200;
 
-/// The seed in a name such as `random::17`.
+/// The seed of the random graph that a test name such as `random::17` refers to.
 pub(crate) fn seed_in(name: &str) -> Option<u64> {
     name.strip_prefix("random::")?.split("::").next()?.parse::<u32>().ok().map(u64::from)
 }
@@ -44,7 +44,8 @@ pub(crate) enum CaseKind {
     Stress(Family),
 }
 
-/// Every combination of operation, dtype and kind, including some that do not `exist`.
+/// A test for every combination of operation, dtype and [`CaseKind`]. That includes gradient tests
+/// of operations without a gradient, which [`SingleOperation::exists`] rules out.
 pub(crate) fn singles() -> impl Iterator<Item = SingleOperation> {
     let kinds = || {
         [CaseKind::Plain, CaseKind::SpecialValues, CaseKind::Gradient]

@@ -18,7 +18,8 @@ pub(crate) struct KnownFailure {
 enum FailurePattern {
     /// The tests whose names match this pattern.
     Names(WildMatch),
-    /// A `uses` line: the graphs that have a node which all of these words describe.
+    /// A line such as `uses erf f64`. It matches the graphs with a node that fits all of these
+    /// words, each of which is an operation's name, a dtype or `empty`.
     Uses(Vec<String>),
 }
 
@@ -50,12 +51,14 @@ impl KnownFailure {
         matches!(&self.form, FailurePattern::Names(pattern) if pattern.matches(test))
     }
 
-    /// True for a `uses` line.
+    /// True for a line such as `uses erf f64`, which matches tests by what their graphs contain,
+    /// and not by name.
     pub fn is_uses_line(&self) -> bool {
         matches!(self.form, FailurePattern::Uses(_))
     }
 
-    /// True if this is a `uses` line that matches a node of `program`.
+    /// True if this is a line such as `uses erf f64`, and one node of `program` fits all of its
+    /// words.
     pub fn is_used_by(&self, program: &Program) -> bool {
         let FailurePattern::Uses(words) = &self.form else { return false };
         program.nodes().iter().any(|node| words.iter().all(|word| describes(word, node, program)))
@@ -67,8 +70,9 @@ impl KnownFailure {
     }
 }
 
-/// Finds out which tests of single operations match a `uses` line of `entries`. That needs the
-/// test's graph, so the answer is cached for all tests with the same operations and dtypes.
+/// Finds out which tests of single operations match a known failure of the form `uses erf f64`.
+/// That needs the test's graph, so the answer is cached for all tests with the same operations and
+/// dtypes.
 pub(crate) struct UsageCache<'a> {
     entries: &'a [KnownFailure],
     answers: HashMap<String, bool>,

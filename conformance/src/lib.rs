@@ -89,8 +89,8 @@ macro_rules! suite {
             }),+])
         }
 
-        // This is only built if `harness = false` is missing. libtest would then find no other
-        // test, and report success.
+        // This test exists only if the target lacks `harness = false`. libtest would then ignore
+        // `main`, find no other test, and report success.
         #[test]
         fn the_suite_has_its_own_harness() {
             ::core::panic!("none of the suite has run: give this target a `[[test]]` with `harness = false` in Cargo.toml");

@@ -8,11 +8,12 @@ use libtest_mimic::Failed;
 use tensor_parity::__suite::TestEnding;
 use tensor_parity::Verdict;
 
-/// How many random graphs are searched for a failure, if no test of a single operation confirms a
-/// `uses` line.
+/// How many random graphs are searched to confirm a known failure such as `uses erf f64`, if no
+/// test of a single operation confirms it.
 const SEARCHED_GRAPHS: u64 = 2000;
 
-/// Runs the tests that `entry` covers until one fails. It is an error if none does.
+/// Checks that the known failure `entry` is not out of date: runs the tests that it covers until
+/// one fails, and returns an error if none does.
 pub(crate) fn still_fails(
     engine: &SuiteEngine,
     entry: &KnownFailure,
@@ -46,8 +47,9 @@ pub(crate) fn still_fails(
     .into())
 }
 
-/// For each random graph that matches a `uses` line, yields whether the graph fails because of what
-/// the line lists. That is so if the graph fails and still matches the line after shrinking.
+/// For each random graph that matches `entry`, a known failure such as `uses erf f64`, yields
+/// whether the graph fails because of what that line lists. That is so if the graph fails, and
+/// still matches the line when it is shrunk to a minimal failing one.
 fn graphs_that_use(
     engine: &SuiteEngine,
     entry: &KnownFailure,

@@ -23,7 +23,8 @@ pub fn main(engines: Vec<SuiteEngine>) -> ExitCode {
                 return ExitCode::FAILURE;
             }
         };
-        // Isolation forks, and a child would inherit any lock that another test's thread holds.
+        // The option `isolate` forks, and a child would inherit any lock that another test's thread
+        // holds. So run one test at a time.
         if engine.is_isolated && !trials.iter().all(|trial| arguments.is_filtered_out(trial)) {
             arguments.test_threads = Some(1);
         }
@@ -37,7 +38,8 @@ pub fn main(engines: Vec<SuiteEngine>) -> ExitCode {
 fn trials(engine: &'static SuiteEngine, filter: &str) -> Result<Vec<Trial>, Error> {
     let known: &[KnownFailure] =
         engine.known.map_or(Ok(vec![]), |(path, text)| known::parse(path, text))?.leak();
-    // Any random graph can be selected by name, so that a replay command finds its test.
+    // Any random graph can be selected by name, even outside `PARITY_GRAPHS`, so that the rerun
+    // command in a report finds its test.
     let mut seeds = random::seeds(USUAL_GRAPHS)?;
     seeds.extend(seed_in(filter).filter(|seed| !seeds.contains(seed)));
 

@@ -62,19 +62,22 @@ pub fn to_burn<const D: usize, K: Basic>(
     }
     let shape: [usize; D] = from_fn(|axis| tensor.shape()[axis]);
     let strides = tensor.strides();
-    // The axes of the dense tensor: the broadcast ones, and then the others by falling stride.
+    // The view is cut from a dense tensor, whose axes are the broadcast ones and then the others by
+    // falling stride.
     let mut order: [usize; D] = from_fn(|axis| axis);
     order.sort_by_key(|&axis| (strides[axis] > 0, Reverse(strides[axis])));
     let kept = order.map(|axis| if strides[axis] == 0 { 1 } else { shape[axis] });
     let steps = order.map(|axis| strides[axis]);
-    // The dense tensor's shape. Each axis is long enough to fill one stride of the axis before it.
+    // The shape of the dense tensor that the view is cut from. Each axis is long enough to fill one
+    // stride of the axis before it.
     let mut whole: [usize; D] = from_fn(|at| {
         match at.checked_sub(1).and_then(|outer| steps[outer].checked_div(steps[at])) {
             Some(room) => room.max(kept[at]),
             None => kept[at],
         }
     });
-    // The part of the offset that can be expressed as a slice of the innermost axis.
+    // The part of the tensor's storage offset that can be expressed as a slice of the innermost
+    // axis.
     let start = match (steps[D - 1], D) {
         (1, 1) => tensor.offset(),
         (1, _) => tensor.offset().min(whole[D - 1] - kept[D - 1]),
@@ -97,7 +100,7 @@ pub fn to_burn<const D: usize, K: Basic>(
     Ok(if view.dims() == shape { view } else { view.expand(shape) })
 }
 
-/// Copies a tensor to `device` as a dense one.
+/// Copies a tensor's elements to `device` in contiguous order, whatever its strides.
 fn upload<const D: usize, K: Basic>(
     tensor: &HostTensor,
     device: &Device,
@@ -114,8 +117,8 @@ fn upload<const D: usize, K: Basic>(
     Ok(Tensor::from_data(TensorData::from_bytes_vec(bytes, shape, given), (device, stored)))
 }
 
-/// Copies a burn tensor to the host, keeping its dtype. If the tensor comes from wgpu, the kernel
-/// that calls this is judged by WGSL's accuracy bounds.
+/// Copies a burn tensor to the host, keeping its dtype. If the tensor comes from wgpu, the calling
+/// kernel's error budget is based on the accuracy that WGSL guarantees.
 ///
 /// # Errors
 /// If the device fails, or a `HostTensor` lacks the dtype.

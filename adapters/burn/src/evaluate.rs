@@ -40,7 +40,7 @@ struct BurnEvaluator<'a> {
 
 impl BurnEvaluator<'_> {
     /// Computes the `wanted` nodes from the inputs and the `known` values. Each value is moved into
-    /// its last use.
+    /// its last use, not cloned, so that burn may overwrite it in place.
     fn values(
         &self,
         wanted: &[usize],
@@ -151,8 +151,9 @@ impl BurnEvaluator<'_> {
     }
 }
 
-/// The operands that burn gets. A composite's first operand is its decomposed result, which is used
-/// only if burn does not run the composite natively.
+/// The operands of `node` that burn needs. A composite operation, such as attention, has the result
+/// of its decomposition into simpler operations as its first operand. That is needed only if burn
+/// does not run the composite natively.
 pub(crate) fn arguments(node: &Node) -> &[usize] {
     match node.op() {
         Op::Composite(Composite::FakeQuant(_)) => node.operands(),

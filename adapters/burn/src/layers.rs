@@ -8,8 +8,8 @@ use burn::tensor::{Bool, DType as BurnType, Float, Tensor, activation, module};
 use tensor_parity::graph::{AttentionForm, Composite, Node, Op, Window};
 use tensor_parity::{DType, Error, HostTensor};
 
-/// True if `node` is a composite operation that is run with burn's own operations, and not through
-/// the graph's decomposition.
+/// True if `node` is a composite operation, such as attention, that is translated for burn as a
+/// whole, and not through the simpler operations that the graph decomposes it into.
 pub(crate) fn is_native(node: &Node) -> bool {
     match node.op() {
         Op::Composite(Composite::Tril(_) | Composite::Triu(_)) => node.dtype() != DType::Bool,
@@ -46,7 +46,8 @@ impl BurnNode<'_> {
                     weight.into_iter().fold(x / root, |unit, weight| unit * weight.unsqueeze())
                 }
             }
-            // burn has no logsumexp. The shift is detached, so that no gradient flows through it.
+            // burn has no logsumexp. The maximum that is subtracted for stability is detached, so
+            // that no gradient flows through it.
             Op::Composite(Composite::Logsumexp(axis)) => {
                 let x = self.take::<D, Float>(0)?;
                 let max = x.clone().detach().max_dim(axis);
@@ -98,7 +99,8 @@ impl BurnNode<'_> {
                 .expand([batch, shared, heads / shared, keys, width])
                 .reshape([batch, heads, keys, width]),
         };
-        // burn aligns its causal mask with the last key, and its masks are true for hidden keys.
+        // burn aligns its causal mask with the last key, and its masks are true for the keys that a
+        // query must not attend to.
         let is_causal =
             (form.least_offset, form.most_offset) == (None, Some(keys as i64 - queries as i64));
         let (logits, mut hidden, mut bias) = ([batch, heads, queries, keys], None, None);

@@ -58,14 +58,14 @@ impl Burn {
         Self::on(Device::flex())
     }
 
-    /// CubeCL's kernels with fusion, on wgpu's default adapter. They are judged by WGSL's accuracy
-    /// bounds.
+    /// CubeCL's kernels with fusion, on wgpu's default adapter. Their error budget is based on the
+    /// accuracy that WGSL guarantees.
     pub fn wgpu() -> Self {
         Self::on(Device::wgpu(DeviceKind::DefaultDevice))
     }
 
-    /// Any device that the burn features of your crate provide, such as CUDA or CubeCL's CPU
-    /// runtime.
+    /// Runs on `device`, which may be any that your crate's burn features provide, such as CUDA or
+    /// CubeCL's CPU runtime.
     pub fn on(device: Device) -> Self {
         Self { device: device.without_autodiff() }
     }

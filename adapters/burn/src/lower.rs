@@ -52,7 +52,8 @@ impl<'a> BurnNode<'a> {
         if let Op::Scalar(value) = *self.operands[slot].op() { Some(value) } else { None }
     }
 
-    /// Takes an operand's value, which can be done only once. A scalar becomes a tensor.
+    /// Moves the value of operand number `slot` out, which can be done only once. A scalar becomes
+    /// a tensor.
     pub fn value<K: Basic + 'static>(&mut self, slot: usize) -> Result<BurnValue, Error> {
         match self.values[slot].take() {
             Some(value) => Ok(value),
@@ -66,7 +67,7 @@ impl<'a> BurnNode<'a> {
         Ok(Tensor::<1, K>::full([1], value, (self.device, dtype)).into())
     }
 
-    /// Takes an operand as a tensor of rank `D`.
+    /// Moves operand number `slot` out, as a tensor of rank `D`.
     pub fn take<const D: usize, K: Basic + 'static>(
         &mut self,
         slot: usize,
@@ -74,8 +75,8 @@ impl<'a> BurnNode<'a> {
         Ok(self.value::<K>(slot)?.tensor())
     }
 
-    /// Takes an operand and expands it to the result's shape, for an operation that does not
-    /// broadcast.
+    /// Moves operand number `slot` out and expands it to the result's shape, for a burn operation
+    /// that does not broadcast.
     fn spread<const D: usize, K: Basic + 'static>(
         &mut self,
         slot: usize,
@@ -141,7 +142,7 @@ impl<'a> BurnNode<'a> {
         })
     }
 
-    /// The operations that burn has for tensors of every kind.
+    /// Runs the node if its operation is one that burn has for floats, integers and masks alike.
     fn basic<const D: usize, K: Basic + 'static>(&mut self) -> Result<BurnValue, Error> {
         let (node, shape) = (self.node, self.node.shape());
         let update = |adds| if adds { IndexingUpdateOp::Add } else { IndexingUpdateOp::Assign };
@@ -191,7 +192,8 @@ impl<'a> BurnNode<'a> {
         Ok(result.into())
     }
 
-    /// The operations that burn has for floats and integers, but not for masks.
+    /// Runs the node if its operation is one that burn has for floats and integers, but not for
+    /// masks.
     fn numeric<const D: usize, K: Ordered + 'static>(&mut self) -> Result<BurnValue, Error> {
         let shape = self.node.shape();
         let result: Tensor<D, K> = match *self.node.op() {

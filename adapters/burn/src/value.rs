@@ -29,8 +29,8 @@ macro_rules! with_rank {
     };
 }
 
-/// Evaluates `$body` with the type `$name` set to the kind of `$dtype`. Returns an error from the
-/// enclosing function if that kind is not listed.
+/// Evaluates `$body` with the type `$name` set to burn's tensor kind for `$dtype`: `Float`, `Int`
+/// or `Bool`. Returns an error from the enclosing function if that kind is not listed.
 macro_rules! with_kind {
     ($dtype:expr, $name:ident in [$($kind:ident),*] => $body:expr) => {
         match $crate::convert::kind($dtype) {

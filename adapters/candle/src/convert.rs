@@ -58,7 +58,8 @@ fn strided(storage: &Tensor, like: &HostTensor) -> Result<Tensor> {
     }
     dense.push(outer);
 
-    // The dense tensor can extend past the end of the storage, so pad that first.
+    // The dense tensor that the view is cut from can extend past the end of the storage, so pad the
+    // storage first.
     let missing = (like.offset() + len).saturating_sub(storage.elem_count());
     let storage = storage.pad_with_zeros(0, 0, missing)?.narrow(0, like.offset(), len)?;
     let mut view = storage.reshape(dense)?.narrow(axes.len(), 0, 1)?.squeeze(axes.len())?;

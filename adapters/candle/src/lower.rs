@@ -19,8 +19,8 @@ pub(crate) fn run(
     let (needed, mut unquantised) = (program.needed(is_native), HashMap::new());
     let outputs = program.evaluate(|id, operands: &[&Option<Tensor>]| {
         let node = &program.nodes()[id];
-        // A composite's first operand is its decomposed result, which a native operation does not
-        // use.
+        // The first operand of a composite operation is the result of its decomposition into
+        // simpler ones. Skip it if candle runs the composite natively.
         let operands: Vec<&Tensor> =
             operands.iter().copied().skip(is_native(node).into()).flatten().collect();
         // `QMatMul` quantises its activations itself, so keep the input of each `fake_quant`.
@@ -43,7 +43,8 @@ pub(crate) fn run(
     outputs.iter().flatten().zip(program.outputs()).map(to_host).collect()
 }
 
-/// True if `node` is a composite operation that candle runs natively, and not decomposed.
+/// True if `node` is a composite operation, such as `logsumexp`, that candle runs as a whole, and
+/// not through the simpler operations that the graph decomposes it into.
 fn is_native(node: &Node) -> bool {
     match *node.op() {
         Op::Composite(Composite::Quantized(quant) | Composite::FakeQuant(quant)) => {

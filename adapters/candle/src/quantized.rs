@@ -55,7 +55,8 @@ fn activation_format(weights: Quant, device: &Device) -> Quant {
     }
 }
 
-/// The packed input behind a `Composite::Quantized` node, as a `QTensor`.
+/// Builds a `QTensor` from the quantised blocks of the graph input that the `Composite::Quantized`
+/// `node` unpacks.
 pub(crate) fn qtensor(
     program: &Program,
     node: &Node,

@@ -193,7 +193,8 @@ impl Model {
         stored(&self.graph).into_iter().filter_map(file).collect()
     }
 
-    /// Fails if the model, with its external weights, is too large to judge in the memory there is.
+    /// Fails if judging the model, with its external weights, would take more memory than this
+    /// process may use.
     pub(crate) fn refuse_too_large(&self) -> Result<(), Error> {
         let external =
             self.graph.initializer.iter().filter(|stored| !stored.external_data.is_empty());

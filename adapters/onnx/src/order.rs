@@ -26,8 +26,8 @@ pub(crate) fn sorted(graph: &proto::GraphProto) -> Result<Vec<&proto::NodeProto>
         }
         let computed = node.reads().into_iter().filter(|name| !given.contains(name));
         for &writer in computed.filter_map(|name| writers.get(name)) {
-            // A value inside an `If` branch may have the name of that node's output. That is no
-            // cycle.
+            // A value inside a branch of an `If` may have the name of that `If`'s own output. That
+            // is not a cycle.
             if writer != at || node.branches().next().is_none() {
                 readers[writer].push(at);
                 waiting[at] += 1;

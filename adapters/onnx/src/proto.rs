@@ -156,7 +156,7 @@ pub(crate) struct ValueInfoProto {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct TypeProto {
-    /// Absent for sequences, maps and optional values.
+    /// The type of a tensor value. It is absent for sequences, maps and optional values.
     #[prost(message, optional, tag = "1")]
     pub tensor: Option<TensorTypeProto>,
 }

@@ -49,7 +49,8 @@ pub(crate) fn dtype(code: i32) -> Result<DType, Error> {
     }
 }
 
-/// The type in which arithmetic on `dtype` is done.
+/// The type in which arithmetic on `dtype` is done: f32 for f16 and bf16, and otherwise `dtype`
+/// itself.
 pub(crate) fn working(dtype: DType) -> DType {
     if matches!(dtype, DType::F16 | DType::BF16) { DType::F32 } else { dtype }
 }
@@ -59,7 +60,8 @@ pub(crate) fn is_nibbles(code: i32) -> bool {
     matches!(code, UINT4 | INT4)
 }
 
-/// The dtype that stores the values of an element type. A 4-bit integer gets a whole byte.
+/// The dtype in which a graph holds values of the ONNX element type `code`. A 4-bit integer gets a
+/// whole byte.
 pub(crate) fn held_as(code: i32) -> Result<DType, Error> {
     match code {
         UINT4 => Ok(DType::U8),

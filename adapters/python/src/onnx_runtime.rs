@@ -6,7 +6,8 @@ use tensor_parity::adapter::LayerCheck;
 use tensor_parity::{Backend, Error, HostTensor, Request, Switch};
 use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
 
-/// The file that holds the inputs, under the model's names and in its types.
+/// The file from which the Python script reads the inputs, under the model's names and in its
+/// types.
 const FEEDS: &str = "feeds.safetensors";
 
 /// ONNX Runtime's optimisation levels. Each includes those before it.

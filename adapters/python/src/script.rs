@@ -6,7 +6,8 @@ use std::fs;
 use std::path::Path;
 use tensor_parity::{Error, HostTensor, Request};
 
-/// The module that every template imports. It replaces that import, so that a script is one file.
+/// The Python module that every script template imports. Its text is pasted in place of that
+/// import, so that a script is one file.
 const SHARED: &str = include_str!("scripts/saved_tensors.py");
 
 pub(crate) struct Script {
@@ -14,8 +15,8 @@ pub(crate) struct Script {
 }
 
 impl Script {
-    /// Fills in a template: `generated` replaces the placeholder code between the lines `#
-    /// Generated:` and `# End of generated.`.
+    /// Fills in a script template. The code in `generated` replaces the placeholder that lies
+    /// between the lines `# Generated:` and `# End of generated.`.
     pub fn new(template: &str, generated: &str) -> Self {
         let (head, rest) = template.split_once("from saved_tensors import").expect("an import");
         let (middle, rest) = rest.split_once("# Generated:\n").expect("a first mark");

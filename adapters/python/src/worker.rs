@@ -9,16 +9,18 @@ use std::time::Duration;
 use tensor_parity::Error;
 use tensor_parity::adapter::{Process, ProcessOutput, ProcessStatus};
 
-/// The worker's source. The first line takes the current folder off the module path, so that a file
-/// there cannot hide a package of the same name.
+/// The program that the Python worker process runs. The first line takes the current folder off the
+/// module path, so that a file there cannot hide a package of the same name.
 const SOURCE: &str = concat!(
     "import sys; sys.path[:] = filter(None, sys.path)\n",
     include_str!("scripts/worker.py")
 );
-/// The prefix of a line that is a reply. Every other line is the engine's own output.
+/// The prefix of a line in which the Python worker replies to a request. Every other line that it
+/// prints is the engine's own output.
 const REPLY: &str = "tensor-parity reply ";
 
-/// Runs the `reproduce.py` in a folder, and returns the name and version of its engine.
+/// Runs the `reproduce.py` in a folder in the shared Python worker process, and returns the name
+/// and version of the engine that the script used.
 pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
     static WORKER: Mutex<Option<Worker>> = Mutex::new(None);
     let mut idle = WORKER.lock().unwrap_or_else(PoisonError::into_inner);
@@ -38,7 +40,8 @@ pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
     Err(Error::new(format!("{cause}\n{}", abridged(printed).join("\n"))))
 }
 
-/// Keeps the first and the last lines, since a crash prints its cause first and an exception last.
+/// Shortens a long log to its first and last lines, since a crash prints its cause first and an
+/// exception last.
 fn abridged(mut lines: Vec<String>) -> Vec<String> {
     const KEPT: usize = 20;
     if lines.len() > 2 * KEPT {
@@ -73,8 +76,8 @@ impl Worker {
         Ok(Self { python, process })
     }
 
-    /// Sends one request, and returns the reply or the reason why there is none. The engine's own
-    /// output is appended to `printed`.
+    /// Asks the Python worker to run the script in `folder`, and returns its reply or the reason
+    /// why there is none. The engine's own output is appended to `printed`.
     fn ask(
         &mut self,
         folder: &Path,

@@ -18,14 +18,15 @@ use tensor_parity::adapter::{LayerCheck, model_of};
 use tensor_parity::{Backend, DType, Error, HostTensor, Request, Switch};
 use tensor_parity_onnx::engine::{self, ModelRun, OnnxEngine};
 
-/// The name of the switch for rten's fusions and constant folding.
+/// The name under which rten's fusions and constant folding are switched off to diagnose a failure,
+/// and under which the report blames them.
 const OPTIMIZATION: &str = "optimization";
 
 /// Runs an imported model, or the export of any other graph, with rten's default optimisations.
 ///
 /// rten computes in `f32`, even for an `f16` model, and stores `i64` and masks as `i32`. It gets
 /// dense copies of strided inputs. If the outputs are wrong, the report says whether they are right
-/// without `optimization`.
+/// with rten's graph optimisations off, which it calls `optimization`.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Rten {

@@ -8,14 +8,17 @@ use crate::shader::{Binding, InitialContents};
 use tensor_parity::{DType, Error, HostTensor, Inputs, adapter};
 use wgpu::naga::{Scalar, ScalarKind};
 
-/// The minimum size of a guard. Constant indices are not redirected, so they are caught only if
-/// they land within the guard.
+/// The minimum size of the guard region after a buffer's data, which catches out-of-bounds
+/// accesses. The shader is rewritten to send computed indices there, but a constant index is caught
+/// only if it lands within the region.
 const GUARD_BYTES: usize = 4096;
-/// The guard pattern of outputs and scratch buffers, which is a huge number in every float type. A
-/// NaN would not do, since an out-of-bounds `+=` would leave its bits unchanged.
+/// The bits that fill the guard region after an output or scratch buffer, to detect out-of-bounds
+/// writes. They are a huge number in every float type. A NaN would not do, since an out-of-bounds
+/// `+=` would leave its bits unchanged.
 const WRITTEN_GUARD: u16 = 0xfb5a;
-/// The guard pattern of read-only buffers. It is a quiet NaN in every float type, even with a tag
-/// below [`TAGS`] added, which tells the buffers apart.
+/// The bits that fill the guard region after a read-only buffer, so that an out-of-bounds read
+/// shows in the output. They are a quiet NaN in every float type, even with a tag below [`TAGS`]
+/// added, which tells the buffers apart.
 const READ_GUARD: u16 = 0x7ff8;
 const TAGS: usize = 7;
 
@@ -27,7 +30,8 @@ pub(crate) struct BoundBuffer<'a> {
     dtype: DType,
     guard: [u8; 2],
     guard_bytes: usize,
-    /// The most bytes of data that any variable bound to the buffer may use. The guard follows.
+    /// The most bytes of data that any shader variable bound to the buffer may use. The guard
+    /// region, which catches out-of-bounds accesses, starts there.
     used: usize,
     pub is_written: bool,
 }
@@ -86,7 +90,8 @@ impl Binding {
     }
 }
 
-/// The dtype in which a variable sees a tensor of `dtype`. Masks and `i64` become 32-bit words.
+/// The dtype in which a shader variable sees a tensor of `dtype`. Masks and `i64` become 32-bit
+/// words.
 fn seen_as(dtype: DType, variable: &ShaderVariable) -> DType {
     match (dtype, variable.scalar) {
         (DType::Bool | DType::I64, Some(Scalar::U32)) => DType::U32,
@@ -96,8 +101,9 @@ fn seen_as(dtype: DType, variable: &ShaderVariable) -> DType {
 }
 
 impl<'a> BoundBuffer<'a> {
-    /// Creates the buffer for `given`, in the dtype of `variable`, the first that is bound to it.
-    /// `number` is the buffer's position, and chooses the tag of its guard.
+    /// Creates the buffer for `given`, in the dtype of `variable`, the first shader variable that
+    /// is bound to it. `number` is the buffer's index. It sets the NaN payload that follows
+    /// read-only data, so that an out-of-bounds read can be traced to its buffer.
     pub fn new(
         number: usize,
         given: &'a Binding,
@@ -160,7 +166,8 @@ impl<'a> BoundBuffer<'a> {
                 "{label} has {first} elements of {dtype} in one place, and {len} of {other} in another"
             );
         }
-        // A redirected index can skip a partial element, so the guard needs room for two.
+        // An out-of-bounds index is redirected to the first whole element after the data, which may
+        // skip a partial one. So the guard region needs room for two elements.
         self.guard_bytes =
             self.guard_bytes.max(2 * variable.stride.unwrap_or(0).next_multiple_of(4));
         self.used = self.used.max(self.data_bytes(variable));
@@ -168,14 +175,16 @@ impl<'a> BoundBuffer<'a> {
         Ok(())
     }
 
-    /// The number of bytes that a variable may use. Packed elements are padded to a whole word.
+    /// The number of this buffer's bytes that a shader variable may use. Packed elements are padded
+    /// to a whole word.
     pub fn data_bytes(&self, variable: &ShaderVariable) -> usize {
         let word = variable.scalar.map_or(4, |scalar| usize::from(scalar.width).min(4));
         let bytes = adapter::storage_bytes(&self.start).len();
         if matches!(self.given, Binding::Uniform(_)) { bytes } else { bytes.next_multiple_of(word) }
     }
 
-    /// The bytes to upload: the padded data, and then the guard.
+    /// The bytes to upload: the padded data, and then the guard region, whose known pattern reveals
+    /// out-of-bounds accesses.
     pub fn contents(&self) -> Vec<u8> {
         let mut bytes = adapter::storage_bytes(&self.start).to_vec();
         bytes.resize(self.used, 0);
@@ -185,7 +194,7 @@ impl<'a> BoundBuffer<'a> {
     }
 
     /// The tensor that the buffer holds, given its bytes `after` a run. Fails if the shader wrote
-    /// into the guard or changed a read-only buffer.
+    /// past the end of the data or changed a read-only buffer.
     pub fn result(&self, after: &[u8]) -> Result<HostTensor, Error> {
         let (before, label, len) = (self.contents(), self.given.label(), self.start.len());
         if before[self.used..] != after[self.used..] {
@@ -208,10 +217,11 @@ impl<'a> BoundBuffer<'a> {
         Ok(seen.to_dtype(self.dtype))
     }
 
-    /// The first element of `output` that has the bits of this buffer's guard, which reveals an
-    /// out-of-bounds read. Many adapters preserve a NaN's bits through arithmetic.
+    /// The first element of `output` that is the very NaN which follows this buffer's data, and so
+    /// reveals an out-of-bounds read. Many GPUs preserve a NaN's bits through arithmetic.
     pub fn guard_in(&self, output: &HostTensor) -> Option<usize> {
-        // A 16-bit float has too few bits to tell the guard from another NaN.
+        // A 16-bit float has too few bits to tell the NaN after a read-only buffer from another
+        // NaN.
         if !self.given.is_read_only() || ![DType::F32, DType::F64].contains(&output.dtype()) {
             return None;
         }

@@ -8,7 +8,7 @@ use wgpu::{Adapter, DeviceType, ErrorFilter, PollType};
 pub(crate) struct Gpu {
     pub device: wgpu::Device,
     pub queue: wgpu::Queue,
-    /// The adapter's name in reports.
+    /// The wgpu adapter's name, as reports show it.
     pub name: String,
     /// Set to the reason when the device is lost or hangs.
     loss: Arc<OnceLock<String>>,
@@ -82,7 +82,7 @@ impl Gpu {
     }
 }
 
-/// The most capable adapter among those that `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` allow.
+/// The most capable wgpu adapter among those that `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` allow.
 fn adapter() -> Result<Adapter, Error> {
     let instance =
         wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());

@@ -1,17 +1,19 @@
-//! Rewrites a shader so that an out-of-bounds index lands in its buffer's guard.
+//! Rewrites a shader so that its out-of-bounds accesses can be detected.
 //!
-//! An adapter silently clamps such an index, or drops the access. So each runtime-sized array is
-//! bound with a guard region after its data (see `buffers`), and the source is changed in two ways:
-//! every index beyond the data leads into the guard, and `arrayLength` does not count the guard.
+//! A wgpu adapter silently clamps such an index, or drops the access. So each runtime-sized array
+//! is bound with a guard region of known bits after its data (see `buffers`), and the source is
+//! changed in two ways: every index beyond the data leads into the guard, and `arrayLength` does
+//! not count the guard.
 
 use crate::reflect::{ShaderVariable, functions};
 use wgpu::naga::{Expression, Function, Handle, Module, TypeInner};
 
-/// The name of the added function that clamps an index. It is used instead of `min`, since no local
-/// name hides it and no constant is folded through it.
+/// The name of the WGSL function that is added to a shader to clamp an index. It is used instead of
+/// `min`, since no local name hides it and no constant is folded through it.
 const AT_MOST: &str = "tensor_parity_at_most";
 
-/// Orders insertions at the same offset, where an `arrayLength` call starts or ends an index.
+/// The kinds of text that are inserted into a shader. Their order decides between two at the same
+/// offset, as when an `arrayLength` call starts or ends an index.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Insertion {
     IndexStart,
@@ -19,8 +21,9 @@ enum Insertion {
     IndexEnd,
 }
 
-/// The rewritten source, with unchanged line numbers. `bound` pairs each variable with the size of
-/// its data in bytes.
+/// Rewrites `source` so that an out-of-bounds index lands in the guard region after a buffer's
+/// data, where it is detected. Line numbers stay the same. `bound` pairs each variable with the
+/// size of its data in bytes.
 pub(crate) fn guarded(source: &str, module: &Module, bound: &[(&ShaderVariable, usize)]) -> String {
     let mut insertions = vec![];
     let mut insert = |at: usize, kind, text: String| insertions.push((at, kind, text));

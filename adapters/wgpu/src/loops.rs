@@ -6,23 +6,28 @@ use crate::shader::{Binding, Dispatch, InitialContents};
 use tensor_parity::{DType, Error};
 use wgpu::naga::{Block, Statement};
 
-/// The name of the scratch word that is set when a thread comes near the limit.
+/// The name of the one-word scratch buffer that a thread sets when it comes near 65,535 loop
+/// iterations, after which Mesa's software adapter silently exits its loops.
 pub(crate) const FLAG: &str = "a flag for long loops";
-/// Follows the adapter's name in the report if the flag was set.
+/// The text that follows the wgpu adapter's name in the report if a thread came near that adapter's
+/// limit on loop iterations.
 pub(crate) const WARNING: &str = "which ends a thread's loops after 65,535 iterations in total. This shader comes near that, so try a smaller size";
-/// The count that sets the flag. Threads that run in lockstep share the adapter's count, so that
-/// can be ahead of each thread's own.
+/// The number of loop iterations at which a thread counts as near llvmpipe's limit of 65,535. The
+/// margin is needed because threads that run in lockstep share llvmpipe's count, which can thus be
+/// ahead of each thread's own.
 const NEAR: u32 = 50_000;
 
 /// The highest binding number that WebGPU guarantees.
 const MAX_BINDING: usize = 999;
 
-/// True if the adapter of this name has the limit on loop iterations.
+/// True if the wgpu adapter of this name silently exits a thread's loops after 65,535 iterations in
+/// total.
 pub(crate) fn are_cut_short(adapter: &str) -> bool {
     adapter.contains("llvmpipe")
 }
 
-/// A copy of the dispatch that counts iterations and sets the flag, with unchanged line numbers.
+/// A copy of the dispatch whose shader counts each thread's loop iterations, and sets the scratch
+/// word [`FLAG`] when they reach [`NEAR`]. Line numbers stay the same.
 pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
     let ((module, _), mut counted, mut starts) = (reflect(dispatch)?, dispatch.clone(), vec![]);
     functions(&module).for_each(|function| find_loops(&function.body, &mut starts));
@@ -31,7 +36,8 @@ pub(crate) fn counted(dispatch: &Dispatch) -> Result<Dispatch, Error> {
     let mut bodies = Vec::from_iter(starts.into_iter().filter_map(body));
     bodies.sort_unstable();
     bodies.into_iter().rev().for_each(|at| counted.source.insert_str(at, "tensor_parity_count();"));
-    // Another entry point may use bindings that this one is not given, so the flag follows those.
+    // Another entry point may use bindings that this one is not given, so the added flag buffer is
+    // bound after all of those.
     let free =
         declared_bindings(&module).map(|at| at + 1).fold(dispatch.bindings.len(), usize::max);
     counted.bindings.resize(free.min(MAX_BINDING), Binding::Bytes(vec![]));

@@ -105,8 +105,8 @@ pub(crate) fn constants(dispatch: &Dispatch, module: &Module) -> Result<Vec<(Str
     dispatch.overrides.iter().map(keyed).collect()
 }
 
-/// The [`ShaderVariable::fixed`] and [`ShaderVariable::stride`] of a type. Padding at the end of a
-/// struct does not count.
+/// The size in bytes of a type's fixed-size part, and the stride of the runtime-sized array after
+/// it, if there is one. Padding at the end of a struct does not count.
 fn extent(module: &Module, ty: Handle<Type>) -> (usize, Option<usize>) {
     match &module.types[ty].inner {
         &TypeInner::Array { size: ArraySize::Dynamic, stride, .. } => (0, Some(stride as usize)),
@@ -118,7 +118,7 @@ fn extent(module: &Module, ty: Handle<Type>) -> (usize, Option<usize>) {
     }
 }
 
-/// The [`ShaderVariable::scalar`] of a type.
+/// The scalar type of all numbers in a WGSL type, or `None` if it mixes types.
 fn scalar(module: &Module, ty: Handle<Type>) -> Option<Scalar> {
     match &module.types[ty].inner {
         &TypeInner::Array { base, .. } => scalar(module, base),

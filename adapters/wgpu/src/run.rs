@@ -61,7 +61,8 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
     Ok(outputs.iter().map(|at| results[at].clone()).collect())
 }
 
-/// For each of the graph's outputs, the position of its buffer.
+/// For each of the graph's outputs, the index of its buffer in `buffers`. Fails if no dispatch
+/// writes it.
 fn outputs(buffers: &[BoundBuffer<'_>], inputs: &Inputs) -> Result<Vec<usize>, Error> {
     let buffer = |wanted: usize| {
         let output = Binding::Output { position: wanted, start: InitialContents::Sentinel };
@@ -126,8 +127,8 @@ fn compile(
         let source = wgpu::ShaderSource::Wgsl(source.into());
         device.create_shader_module(wgpu::ShaderModuleDescriptor { label: None, source })
     };
-    // naga has validated the source, so only a missing feature can fail here. The source without
-    // guards is compiled first, since its error quotes only the user's own text.
+    // naga has validated the source, so only a missing feature can fail here. The source is first
+    // compiled without the added index clamps, since an error then quotes only the user's own text.
     gpu.checked("the shader needs a feature that is missing", || module(&dispatch.source))?;
     let entry = |variable: &ShaderVariable| wgpu::BindGroupLayoutEntry {
         binding: variable.binding as u32,

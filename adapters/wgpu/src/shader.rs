@@ -42,7 +42,8 @@ pub(crate) enum Binding {
 /// What an output or scratch buffer holds before the first dispatch.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum InitialContents {
-    /// A sentinel value, which exposes an element that is never written.
+    /// The marker: a special value, a NaN in float types, which exposes an element that is never
+    /// written.
     Sentinel,
     Zeros,
     Input(String),
@@ -79,7 +80,7 @@ impl Shader {
         self.bind(Binding::Input(name.to_owned()))
     }
 
-    /// Binds the graph's output at this position. It is first filled with a sentinel value, so that
+    /// Binds the graph's output at this position. It is first filled with a marker value, so that
     /// an element which is never written is reported.
     pub fn output(self, position: usize) -> Self {
         self.bind(Binding::Output { position, start: InitialContents::Sentinel })
@@ -96,8 +97,8 @@ impl Shader {
         self.bind(Binding::Output { position, start: InitialContents::Input(name.to_owned()) })
     }
 
-    /// Binds a scratch buffer of `len` elements, filled with a sentinel value. Dispatches that use
-    /// the same name share the buffer.
+    /// Binds a scratch buffer of `len` elements, filled with the marker value for unwritten memory
+    /// (a NaN in float types). Dispatches that use the same name share the buffer.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
         let start = InitialContents::Sentinel;
         self.bind(Binding::Scratch { name: name.to_owned(), len, dtype, start })
@@ -128,8 +129,9 @@ impl Shader {
         Self { earlier: self.earlier, last: next.last }
     }
 
-    /// Runs the dispatches and returns the graph's outputs. If this is called on the kernel's own
-    /// thread, the test judges them by WGSL's accuracy bounds and its report names the adapter.
+    /// Runs the dispatches and returns the graph's outputs. If this is called on the thread that
+    /// runs the test's kernel function, their error budget is based on the accuracy that WGSL
+    /// guarantees, and the report names the wgpu adapter.
     ///
     /// # Errors
     /// If there is no adapter, a shader does not compile or needs a feature that the adapter lacks,

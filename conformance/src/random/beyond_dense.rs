@@ -1,5 +1,5 @@
-//! Random steps with short integers, fp8, quantised blocks, indexing, sorting, attention and
-//! gradients.
+//! Steps of a random graph that go beyond plain float arithmetic: 8-bit and 32-bit integers, fp8,
+//! quantised blocks, indexing, sorting, attention and gradients.
 
 use super::draw::Distribution::{Indices, Mask, Uniform, Words};
 use super::step::{MAX_ELEMENTS, RandomStep, count, is_small};

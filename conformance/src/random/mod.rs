@@ -24,20 +24,21 @@ use tensor_parity::graph::Program;
 use tensor_parity::prelude::*;
 use tensor_parity::{Eager, Rule};
 
-/// Graphs from this seed on use every operation and dtype. Graphs with lower seeds have only dense
-/// forward passes.
+/// Random graphs from this seed on also use 8-bit and 32-bit integers, fp8, quantisation, scatters,
+/// sorting, attention and gradients. Those with lower seeds have none of these.
 pub const BEYOND_DENSE: u64 = 1_000_000;
 /// Graphs from this seed on also have steps that provoke ties (values so near a discontinuity that
 /// rounding may go either way): top-k filters, ranks, histograms and quantisers with computed
 /// scales.
 pub const WITH_TIES: u64 = 1_000_000_000;
-/// The limit on a graph's steps. Step `i` of graph `seed` has the seed `seed * MAX_STEPS + i`.
+/// The limit on the steps of a random graph, each of which adds an operation. Step `i` of graph
+/// `seed` has the seed `seed * MAX_STEPS + i`.
 const MAX_STEPS: u64 = 100;
-/// The time limit for shrinking a graph.
+/// The time limit for shrinking a failing random graph to a smaller one that still fails.
 const SHRINKING_TIME: Duration = Duration::from_secs(120);
 
-/// The seeds that `PARITY_GRAPHS` selects. If it is unset, there are `usual` seeds, half of them
-/// from 0 and half from [`BEYOND_DENSE`].
+/// The seeds of the random graphs that `PARITY_GRAPHS` selects. If it is unset, there are `usual`
+/// seeds: half from 0, and half from [`BEYOND_DENSE`], whose graphs use more kinds of operation.
 pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
     const MAX_SEEDS: u64 = 1_000_000;
     let Some(text) = std::env::var_os("PARITY_GRAPHS").filter(|text| !text.is_empty()) else {
@@ -63,16 +64,17 @@ pub fn seeds(usual: u64) -> Result<Vec<u64>, Error> {
 pub struct RandomGraph {
     pub seed: u64,
     pub dtype: DType,
-    /// The seed of each step.
+    /// The seed of each step, from which it draws an operation and its operands.
     steps: Vec<u64>,
-    /// The upper limit on the length of a new axis. Shrinking lowers it.
+    /// The upper limit on the length of a new axis. It is lowered to make a failing graph smaller.
     largest: usize,
     /// The position of the only output to keep, or `None` to keep all of them.
     only: Option<usize>,
 }
 
 impl RandomGraph {
-    /// The dtype for each seed modulo 5. `f32` is listed twice so that it is twice as common.
+    /// The dtype of a random graph, indexed by its seed modulo 5. `f32` is listed twice so that it
+    /// is twice as common.
     pub const DTYPES: [DType; 5] = [DType::F32, DType::F16, DType::BF16, DType::F32, DType::F64];
 
     /// The graph for a seed. Most graphs have up to 15 steps, and one in ten has 40 to 99.
@@ -84,7 +86,8 @@ impl RandomGraph {
         Self { seed, dtype, steps, largest: usize::MAX, only: None }
     }
 
-    /// Drops the steps that would make `is_allowed` false. Returns `None` if no step is left.
+    /// This graph without the steps (random operations) that would make `is_allowed` false. Returns
+    /// `None` if no step is left.
     pub fn keeping(&self, is_allowed: impl Fn(&Program) -> bool) -> Option<Self> {
         if is_allowed(self.case().program()) {
             return Some(self.clone());
@@ -133,8 +136,8 @@ impl RandomGraph {
         Case::with_seed(self.dtype, self.seed, |g| self.graph(g))
     }
 
-    /// The verdict on a backend, or `None` if the eager reference or an integer overflows. Such a
-    /// graph has no single right answer.
+    /// Judges `backend` on this graph. Returns `None` if the graph overflows even when it is run
+    /// one operation at a time, in a float or an integer, since it then has no single right answer.
     pub fn verdict(&self, backend: &dyn Backend, rule: &Rule) -> Option<Verdict> {
         let case = self.case();
         let is_in_range =
@@ -157,8 +160,8 @@ impl RandomGraph {
         single.find(fails).unwrap_or(self.clone())
     }
 
-    /// Drops long runs of steps first, then shorter ones, and finally single steps until no more
-    /// can be dropped.
+    /// Removes steps (random operations) from the graph for as long as `fails` stays true: long
+    /// runs of them first, then shorter ones, and finally single steps.
     fn with_fewer_steps(mut self, fails: &dyn Fn(&Self) -> bool) -> Self {
         let mut run = self.steps.len().div_ceil(2);
         loop {
@@ -184,8 +187,8 @@ impl RandomGraph {
         source::function(&format!("graph_{}", self.seed), case.program(), &draws)
     }
 
-    /// The Rust source of a test of this graph. `subject` holds the options that select what to
-    /// run.
+    /// The Rust source of a `#[parity_test]` of this graph. `subject` is the text of the
+    /// attribute's options that select what to test, such as `backends(..)`.
     pub fn as_test(&self, subject: &str) -> String {
         let Self { dtype, seed, .. } = self;
         format!("#[parity_test(dtypes({dtype}), seed = {seed}, {subject})]\n{}", self.function())

@@ -58,7 +58,8 @@ fn number(value: f64) -> String {
     }
 }
 
-/// The Rust expression that builds `node`, given the text of each of its `arguments`.
+/// The Rust expression that builds `node`. `operands` has the source text of each operand that its
+/// `Expr` method takes.
 fn expression(
     program: &Program,
     node: &Node,
@@ -164,7 +165,8 @@ fn expression(
 
 /// The Rust expression for an attention's options.
 fn attention(form: AttentionForm, mask: Option<&&str>) -> String {
-    // Any band of keys can be written as a causal window that ends at the band's last key.
+    // The keys that a query may attend to form a band around the diagonal. Any band can be written
+    // as a causal window that ends at its last key.
     let band = form.most_offset.zip(form.least_offset);
     let parts = [
         form.most_offset.map(|last| format!(".causal().first_position({last})")),

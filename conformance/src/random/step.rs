@@ -23,7 +23,7 @@ pub(super) fn is_small(x: Expr) -> bool {
 pub(super) struct RandomStep<'a> {
     pub g: &'a Graph,
     pub random: RandomStream,
-    /// The results of earlier steps.
+    /// The results of the graph's earlier steps, from which this step picks its operands.
     pub pool: &'a [Expr],
     /// The name of the latest input. It grows by an `x` for each input, to keep names unique.
     pub name: String,
@@ -119,7 +119,8 @@ impl<'a> RandomStep<'a> {
         (x, if self.chance(2) { -1 } else { self.below(x.shape().len()) as isize })
     }
 
-    /// Applies a random dense operation to `x`.
+    /// Applies a random basic operation to `x`: an elementwise one, a cast, a reduction or norm, a
+    /// matmul, a convolution or pool, or a movement of elements.
     pub fn operation(&mut self, x: Expr) -> Expr {
         let (with_axis, axis) = self.axis_of(x);
         match self.below(20) {

@@ -1,4 +1,5 @@
-//! Turns a fusion group of primitives into a kernel in the IR.
+//! Turns a group of fused primitives, the simple steps that operations decompose into, into a
+//! kernel in the IR.
 
 use super::group::{FusionGroup, PrimitiveElement};
 use super::ir::{
@@ -10,8 +11,8 @@ use crate::primitives::{LogitFormula, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
 use std::collections::HashMap;
 
-/// Builds the kernel for `group`. `is_tapped` selects the primitives that are also stored as taps,
-/// which are extra copies for diagnosis.
+/// Builds the IR kernel for a `group` of fused primitives. `is_tapped` selects those whose values
+/// are also written to an extra buffer (a tap), for diagnosing a failure.
 pub(super) fn kernel(
     graph: &PrimitiveGraph,
     group: &FusionGroup,
@@ -66,8 +67,9 @@ struct Assembler<'a> {
 }
 
 impl Assembler<'_> {
-    /// The row-major offset of the root element. It is built directly from the loop variables,
-    /// which gives a simpler expression than going through the root's coordinates.
+    /// The row-major offset of the element that the kernel stores. It is built directly from the
+    /// loop variables, which gives a simpler expression than going through that element's
+    /// coordinates.
     fn flat_position(&self) -> IndexExpr {
         let count = shape::count(&self.graph.nodes[self.group.root.node].shape);
         let added = usize::from(shape::count(&self.group.shape) != count);
@@ -75,8 +77,9 @@ impl Assembler<'_> {
         IndexExpr::ravel(&IndexExpr::axes(shape), shape)
     }
 
-    /// Follows this kernel's views and reshapes to the element that they read, stopping at a tapped
-    /// one. It loops, since recursion could overflow the stack on a long chain of views.
+    /// Follows this kernel's views and reshapes back to the element that they read. It stops at a
+    /// node that `is_tapped`, whose value has to be stored for diagnosis. It loops, since recursion
+    /// could overflow the stack on a long chain of views.
     fn behind_views(
         &self,
         mut element: PrimitiveElement,
@@ -91,7 +94,8 @@ impl Assembler<'_> {
         element
     }
 
-    /// The load of an operand of a matmul or of attention. The operand's views become its offset.
+    /// The load of an operand of a matmul or of attention. Any views of the operand, such as a
+    /// transpose, are folded into the load's offset.
     fn operand_load(&self, operand: &PrimitiveElement) -> BufferAccess {
         access(self.graph, &self.behind_views(operand.clone(), &|_| false))
     }
@@ -148,7 +152,7 @@ impl Assembler<'_> {
         })
     }
 
-    /// Builds an attention kernel, with the assembled body as its epilogue.
+    /// Builds an attention kernel, with the instructions emitted so far as its epilogue.
     fn attention(&self, logits: LogitFormula) -> AttentionKernel {
         let root = &self.group.root;
         let node = &self.graph.nodes[root.node];
@@ -175,7 +179,8 @@ impl Assembler<'_> {
         }
     }
 
-    /// Builds a matmul kernel for the primitive `product`, with the assembled body as its epilogue.
+    /// Builds a matmul kernel for the node `product`, with the instructions emitted so far as its
+    /// epilogue.
     fn matmul(&self, product: usize) -> MatmulKernel {
         let node = &self.graph.nodes[product];
         let PrimitiveKind::Matmul(precision) = node.kind else {

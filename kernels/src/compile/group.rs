@@ -1,4 +1,5 @@
-//! Fusion: decides which primitives share a kernel.
+//! Fusion: decides which primitives (the simple steps that operations decompose into) share a
+//! kernel.
 //!
 //! The graph is walked backwards from its outputs, so all uses of a primitive are known when it is
 //! reached: which kernels need it, and at which coordinates. The primitive is then either computed
@@ -11,19 +12,19 @@ use crate::primitives::{Pass, Passes, PrimitiveGraph, PrimitiveKind};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
 
-/// A kernel with this many values is split, which keeps compile time linear in the size of the
-/// graph.
+/// No more arithmetic is fused into a kernel that computes this many values, which keeps compile
+/// time linear in the size of the graph.
 const MAX_VALUES: usize = 200;
 /// A value that one kernel needs at more coordinates than this is stored instead of recomputed.
 const MAX_COPIES: usize = 4;
-/// A view is stored if its index expressions have more atoms (variables, divisions, remainders and
-/// lookups) than this.
+/// A view is written to memory, and not fused into its readers, if their index expressions have
+/// more variables, divisions, remainders and lookups than this.
 const MAX_COMPLEXITY: usize = 96;
 /// The shortest reduction axis that is vectorised. A shorter one would leave most lanes idle.
 const MIN_VECTORISED_LINE: usize = 8;
 
-/// One element of a primitive, with its coordinates and bounds guards written in a kernel's loop
-/// variables.
+/// One element of the result of the graph node `node`, with its coordinates and bounds checks
+/// written in a kernel's loop variables.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct PrimitiveElement {
     pub node: usize,
@@ -42,28 +43,31 @@ enum KernelRegion {
     Operand,
 }
 
-/// One use of a primitive: the index of the group that needs it, the element, and the part of that
-/// group's kernel.
+/// One use of a node's result: the index of the kernel's [`FusionGroup`], the element that is
+/// needed, and the part of that kernel that needs it.
 type ElementUse = (usize, PrimitiveElement, KernelRegion);
 
-/// The primitives of one kernel.
+/// The primitive operations that are fused into one kernel, and that kernel's loops.
 pub(super) struct FusionGroup {
     /// The element that the kernel stores.
     pub root: PrimitiveElement,
-    /// The sizes of the kernel's loops: the root's shape, followed by the reduction axis if that is
-    /// not one of the root's axes.
+    /// The sizes of the kernel's loops: the shape of the result that it stores, followed by the
+    /// reduction axis if the result lacks that axis.
     pub shape: Vec<usize>,
     pub line: Option<ReductionLoop>,
-    /// The kernel's matrix product, if it has one. The other members then form its epilogue.
+    /// The node of the kernel's matrix product, if it has one. The kernel's other operations then
+    /// form its epilogue.
     pub product: Option<usize>,
     /// The primitives that this kernel computes. It loads all others from memory.
     pub members: BTreeSet<usize>,
-    /// The number of values computed so far, to compare with [`MAX_VALUES`].
+    /// The number of values that the kernel computes so far. Fusion into it stops at
+    /// [`MAX_VALUES`].
     values: usize,
     is_scan: bool,
 }
 
-/// Partitions the graph into kernels. Each group comes after the groups whose results it loads.
+/// Partitions the graph into groups of operations, each of which becomes one kernel. A group comes
+/// after the groups whose results it loads.
 pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> {
     let must_store = must_store(graph, passes);
 
@@ -215,7 +219,7 @@ impl FusionGroup {
         }
     }
 
-    /// The operand elements from which `element`, a member of this group, is computed.
+    /// The elements of its operands from which this kernel computes `element`.
     pub fn operands(
         &self,
         graph: &PrimitiveGraph,
@@ -271,16 +275,17 @@ impl FusionGroup {
 }
 
 impl PrimitiveElement {
-    /// Maps the variable of one of the primitive's axes to this element's coordinate on that axis.
-    /// It serves as a substitution.
+    /// This element's coordinate on the axis that `var` stands for, or `None` if `var` is not a
+    /// `LoopVar::Axis`. Use it to substitute the coordinates into an index expression.
     pub fn coordinate(&self, var: LoopVar) -> Option<IndexExpr> {
         if let LoopVar::Axis(axis) = var { Some(self.index[axis].clone()) } else { None }
     }
 }
 
-/// For each primitive, whether it is stored regardless of its readers. That is true of primitives
-/// marked `must_store`, of indices for lookups, and of the last value in each matmul's epilogue.
-/// The backward walk would otherwise fuse that epilogue into the following kernel.
+/// For each primitive operation, whether its result is written to memory regardless of its readers.
+/// That is true of those marked `must_store`, of the index tensors of gathers, and of the last
+/// value in each matmul's epilogue. Fusion works backwards from the outputs, and would otherwise
+/// put that epilogue into the following kernel.
 fn must_store(graph: &PrimitiveGraph, passes: Passes) -> Vec<bool> {
     let mut must_store: Vec<bool> = graph.nodes.iter().map(|node| node.must_store).collect();
     let mut readers = vec![BTreeSet::new(); graph.nodes.len()];

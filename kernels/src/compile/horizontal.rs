@@ -4,7 +4,7 @@
 use super::ir::{IrKernel, KernelKind, MatmulKernel};
 use crate::primitives::MatmulPrecision;
 
-/// The limit on the products in one kernel. More would only make its source long.
+/// The most matrix products that are merged into one kernel. More would only make its source long.
 const MAX_PARTS: usize = 4;
 
 /// Merges matrix products that have the same left operand and do not depend on one another.
@@ -26,8 +26,8 @@ pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
             matmul.parts.extend(other.parts);
         }
         merged.origins.extend(other.origins);
-        // Kernels between the two run after the merged kernel if they depend on the first product,
-        // and otherwise before it.
+        // Kernels that ran between the two merged products now run after the merged kernel if they
+        // depend on the first product, and otherwise before it.
         let (after, before): (Vec<_>, Vec<_>) =
             between.into_iter().zip(&waits[1..]).partition(|x| *x.1);
         let kernel = |(kernel, _)| kernel;

@@ -7,15 +7,15 @@ use crate::primitives::{LogitFormula, MatmulPrecision, ScalarFunction};
 /// A tensor in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum IrBuffer {
-    /// The value of the primitive with this index.
+    /// The result of the node with this index in the graph of primitive operations.
     Value(usize),
-    /// A tap: an extra copy of the primitive with this index, kept for diagnosis in its working
-    /// type (f32 or f64).
+    /// A tap: an extra copy of the result of the primitive operation with this index. It is kept
+    /// for diagnosis, in the type that it was computed in (f32 or f64).
     Tap(usize),
 }
 
-/// A load or store of one element of a buffer. Where a guard fails, a load gives zero and a store
-/// does nothing.
+/// A load or store of one element of a buffer. Where one of the bounds checks in `guards` fails, a
+/// load gives zero and a store does nothing.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct BufferAccess {
     pub buffer: IrBuffer,
@@ -31,12 +31,12 @@ pub(crate) enum IrInstruction {
     Load(BufferAccess),
     /// The value of an index expression, as a float.
     Position(IndexExpr),
-    /// 1 where all bounds guards hold, else 0.
+    /// 1 where all of these bounds checks pass, and otherwise 0.
     Inside(Vec<BoundsGuard>),
     Apply(ScalarFunction, Vec<usize>),
-    /// A value reduced with the function over the kernel's [`ReductionLoop`].
+    /// The value with this index, reduced with the function along the kernel's reduction axis.
     Reduce(ScalarFunction, usize),
-    /// The running sum of a value over the kernel's [`ReductionLoop`].
+    /// The running sum of the value with this index along the kernel's reduction axis.
     Scan(usize),
     /// In an epilogue, the current element of the result of the matrix product or attention.
     Product,
@@ -47,7 +47,7 @@ pub(crate) enum IrInstruction {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct IrValue {
     pub instruction: IrInstruction,
-    /// `F32` or `F64`.
+    /// The type that the value is computed in: `F32` or `F64`.
     pub register: DType,
 }
 
@@ -64,8 +64,8 @@ pub(crate) struct KernelBody {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct ReductionLoop {
     pub axis: usize,
-    /// Whether a vector's lanes lie along the reduction axis. Otherwise each lane reduces a
-    /// separate line.
+    /// Whether a vector's lanes lie along the reduction axis. Otherwise each lane computes a
+    /// separate reduction.
     pub is_vectorised: bool,
 }
 
@@ -86,16 +86,18 @@ pub(crate) struct MatmulKernel {
     pub depth: usize,
     pub register: DType,
     pub precision: MatmulPrecision,
-    /// Indexed by the loop variables `Batch`, `Row` and `Depth`.
+    /// The left operand, indexed by the loop variables `Batch`, `Row` and `Depth` (the summed
+    /// dimension).
     pub left: BufferAccess,
     pub parts: Vec<MatmulPart>,
 }
 
-/// One product of a [`MatmulKernel`].
+/// One of the matrix products of a [`MatmulKernel`], which all share its left operand.
 #[derive(Clone, Debug)]
 pub(crate) struct MatmulPart {
     pub columns: usize,
-    /// Indexed by the loop variables `Batch`, `Depth` and `Column`.
+    /// The right operand, indexed by the loop variables `Batch`, `Depth` (the summed dimension) and
+    /// `Column`.
     pub right: BufferAccess,
     /// The elementwise operations on the product, and its stores. Indexed by the loop variables
     /// `Batch`, `Row` and `Column`.
@@ -113,14 +115,16 @@ pub(crate) struct AttentionKernel {
     pub widths: [usize; 2],
     pub register: DType,
     pub logits: LogitFormula,
-    /// Indexed by `Row` and `Depth`.
+    /// Indexed by the loop variables `Row` (the query) and `Depth` (the head dimension).
     pub query: BufferAccess,
-    /// `key` and `value` are both indexed by `Column` and `Depth`.
+    /// `key` and `value` are both indexed by the loop variables `Column` (the key) and `Depth` (the
+    /// head dimension).
     pub key: BufferAccess,
     pub value: BufferAccess,
-    /// Indexed by `Row` and `Column`.
+    /// Indexed by the loop variables `Row` (the query) and `Column` (the key).
     pub mask: Option<BufferAccess>,
-    /// Stores the result. Indexed by `Row` and `Depth`.
+    /// Stores the result. Indexed by the loop variables `Row` (the query) and `Depth` (the values'
+    /// head dimension).
     pub epilogue: KernelBody,
 }
 
@@ -134,12 +138,12 @@ pub(crate) enum KernelKind {
 #[derive(Clone, Debug)]
 pub(crate) struct IrKernel {
     pub work: KernelKind,
-    /// The program nodes that this kernel computes.
+    /// The indices of the nodes in the user's graph that this kernel computes.
     pub origins: Vec<usize>,
 }
 
 impl BufferAccess {
-    /// This access with its loop variables substituted, and with `guards` added.
+    /// This access with its loop variables substituted, and with the bounds checks `guards` added.
     pub fn substitute(&self, replace: Substitution<'_>, guards: &[BoundsGuard]) -> Self {
         let existing = BoundsGuard::substitute(&self.guards, replace);
         let guards = BoundsGuard::needed(existing.into_iter().chain(guards.iter().cloned()));
@@ -175,8 +179,8 @@ impl IrInstruction {
 }
 
 impl KernelBody {
-    /// This body with its loop variables substituted. `guards` are added to each access for which
-    /// `is_bounded` is true.
+    /// This body with its loop variables substituted. The bounds checks `guards` are added to each
+    /// load or store for which `is_bounded` is true.
     pub fn substitute(
         &self,
         replace: Substitution<'_>,
@@ -260,8 +264,8 @@ impl IrKernel {
         self.bodies().into_iter().flat_map(|body| &body.stores).map(|(access, _)| access).collect()
     }
 
-    /// The distinct buffers that the kernel reads, with their dtypes. This includes the buffers of
-    /// looked-up indices.
+    /// The distinct buffers that the kernel reads, with their dtypes. This includes the index
+    /// tensors of gathers.
     pub fn reads(&self) -> Vec<(IrBuffer, DType)> {
         let loads = self.loads();
         let mut reads: Vec<_> = loads.iter().map(|access| (access.buffer, access.dtype)).collect();

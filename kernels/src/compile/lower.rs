@@ -1,4 +1,5 @@
-//! The compiler's first step: decomposes each operation of a program into primitives.
+//! The compiler's first step: decomposes each operation of a program into primitives, which are
+//! simple steps such as maps, views, reductions and matmul.
 
 use crate::graph::{Node, Program};
 use crate::ops::{self, OpClass};
@@ -14,8 +15,8 @@ pub(super) fn lower(program: &Program, passes: Passes) -> Result<PrimitiveGraph>
         let operands = Vec::from_iter(node.operands().iter().map(|&operand| lowered[operand]));
         let result = operation(&mut g, node, &operands)?;
         if g.nodes[result].origin == id {
-            // If the node ends in reshapes, the primitives before them count as its result too, and
-            // are stored in its dtype.
+            // A reshape is only a view. So if the operation decomposes into steps that end in
+            // reshapes, the step before them counts as its result too, and is stored in its dtype.
             let mut stored = result;
             while g.nodes[stored].origin == id {
                 (g.nodes[stored].is_result, g.nodes[stored].dtype) = (true, node.dtype());

@@ -6,7 +6,7 @@ use crate::tensor::{raw, shape};
 use crate::{DType, HostTensor, Result, ensure};
 use std::collections::{BTreeMap, HashMap};
 
-/// One allocation of a plan.
+/// One block of memory that a compiled program needs when it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum MemorySlot {
     /// A program input: its position among the inputs, its number of elements and its dtype.
@@ -22,8 +22,8 @@ pub(crate) enum MemorySlot {
 
 impl MemorySlot {
     /// The number and dtype of the elements to allocate for this slot. An input needs none. Scratch
-    /// memory is allocated as `f16`, because the sentinel value of `f16` also reads as NaN in
-    /// `bf16`, `f32` and `f64`.
+    /// memory is allocated as `f16`, because the NaN that marks unwritten `f16` memory (the marker)
+    /// also reads as NaN in `bf16`, `f32` and `f64`.
     pub fn allocation(self) -> (usize, DType) {
         match self {
             Self::Input(_, _, dtype) => (0, dtype),
@@ -46,7 +46,8 @@ impl MemorySlot {
     }
 }
 
-/// An output or tap of a plan, with the memory slot that holds it.
+/// An output of a compiled program, or an intermediate result that it keeps for diagnosis, with the
+/// index of the [`MemorySlot`] that holds it.
 #[derive(Clone, Debug)]
 pub(crate) struct PlannedTensor {
     pub(crate) slot: usize,
@@ -58,9 +59,9 @@ pub(crate) struct PlannedTensor {
 pub struct CompiledPlan {
     pub(crate) kernels: Vec<IrKernel>,
     pub(crate) slots: Vec<MemorySlot>,
-    /// Each buffer's slot, and its number of elements.
+    /// For each buffer, the index of its memory in `slots`, and its number of elements.
     pub(crate) buffers: HashMap<IrBuffer, (usize, usize)>,
-    /// The program's outputs, and then the taps.
+    /// The program's outputs, and then any intermediate results that are kept for diagnosis (taps).
     pub(crate) results: Vec<PlannedTensor>,
     taps: Vec<usize>,
     /// The program nodes whose results are stored in memory.
@@ -73,8 +74,8 @@ impl CompiledPlan {
         self.kernels.iter().map(|kernel| &kernel.origins[..]).collect()
     }
 
-    /// For each tap, the program node whose value it holds. Taps are the results that follow the
-    /// program's outputs.
+    /// For each intermediate result that is kept for diagnosis (a tap), the program node whose
+    /// value it holds. A run returns these results after the program's outputs.
     pub fn taps(&self) -> &[usize] {
         &self.taps
     }
@@ -85,8 +86,8 @@ impl CompiledPlan {
     }
 }
 
-/// Assigns each buffer a memory slot. An intermediate's slot is reused once its last reader has
-/// run.
+/// Assigns each buffer a block of memory, which completes the compiled program. An intermediate's
+/// block is reused once its last reader has run.
 pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledPlan {
     let mut plan = CompiledPlan {
         kernels: vec![],

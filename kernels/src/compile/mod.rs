@@ -28,7 +28,8 @@ use crate::Result;
 use crate::graph::Program;
 use crate::ops::is_arithmetic;
 
-/// Compiles a program to a plan of kernels, with the given passes.
+/// Compiles a program to a list of fused kernels and their buffers, with the optimisations in
+/// `passes`.
 pub fn plan(program: &Program, passes: Passes) -> Result<CompiledPlan> {
     compile(program, passes, false)
 }

@@ -1,4 +1,5 @@
-//! Checks a plan before it becomes native code, where a compiler bug would corrupt memory.
+//! Checks a program's kernels and buffers before they become native code, where a compiler bug
+//! would corrupt memory.
 
 use super::ir::{BufferAccess, IrBuffer};
 use super::memory::{CompiledPlan, MemorySlot};
@@ -9,7 +10,7 @@ use std::collections::HashMap;
 pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
     const BUG: &str = "this is a bug in tensor-parity's compiler";
     let is_input = |slot: usize| matches!(plan.slots[slot], MemorySlot::Input(..));
-    // The buffer that each memory slot holds at this point in the plan.
+    // The buffer that each block of memory holds after the kernels so far.
     let mut held: HashMap<usize, IrBuffer> = HashMap::new();
     for (at, kernel) in plan.kernels.iter().enumerate() {
         for (buffer, _) in kernel.writes() {
@@ -36,8 +37,9 @@ pub(super) fn verify(plan: &CompiledPlan) -> Result<()> {
     Ok(())
 }
 
-/// Whether an access stays within a buffer of `len` elements. The bounds of an index are tight only
-/// for unguarded strided accesses, so all other accesses are accepted unchecked.
+/// Whether an access stays within a buffer of `len` elements. The range of an index is known
+/// tightly only for a strided access without bounds checks, so all other accesses are accepted
+/// unchecked.
 fn is_in_bounds(access: &BufferAccess, len: usize) -> bool {
     let offset = &access.offset;
     let is_strided = access.guards.is_empty()

@@ -22,16 +22,17 @@ const IDLE_SPIN: Duration = Duration::from_micros(50);
 
 type Work<'a> = dyn Fn() + Sync + 'a;
 
-/// One call of [`on_threads`], shared between the caller and the helpers.
+/// One call of [`on_threads`], shared between its caller and the pool's helper threads.
 struct Job {
-    /// A thread holds the read lock while it runs the closure. The caller sets this to `None`
-    /// before it returns, and so waits only for helpers that have already started.
+    /// The closure to run. A thread holds the read lock while it runs it. The caller of
+    /// [`on_threads`] sets this to `None` before it returns, and so waits only for helper threads
+    /// that have already started.
     work: RwLock<Option<&'static Work<'static>>>,
     /// The first panic on any of the threads, which the caller resumes.
     panic: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
-/// The queue of jobs on offer. A job has one entry for each helper that may join it.
+/// The jobs that idle helper threads may join. A job has one entry for each helper that it can use.
 static OFFERS: Mutex<VecDeque<Arc<Job>>> = Mutex::new(VecDeque::new());
 static OFFERED: Condvar = Condvar::new();
 /// True if `OFFERS` is not empty. Idle helpers poll this flag instead of taking the lock.
@@ -75,7 +76,8 @@ pub(super) fn spin(limit: Duration, is_ready: impl Fn() -> bool) {
 }
 
 impl Job {
-    /// Runs the closure on this thread, unless the caller has already withdrawn it.
+    /// Runs the job's closure on this thread, unless the thread that created the job has already
+    /// finished and removed it.
     fn join_in(&self) {
         if let Ok(work) = self.work.try_read()
             && let Some(work) = *work
@@ -108,7 +110,7 @@ fn help() {
     }
 }
 
-/// Modifies the queue and keeps `HAS_OFFERS` up to date.
+/// Modifies `OFFERS`, the queue of jobs for helper threads, and keeps `HAS_OFFERS` up to date.
 fn change_offers<T>(change: impl FnOnce(&mut VecDeque<Arc<Job>>) -> T) -> T {
     let mut offers = lock(&OFFERS);
     let result = change(&mut offers);

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
-/// How long a thread spins at the end of a phase before it starts to yield. A piece that takes
-/// longer is probably on a thread that has been preempted. Yielding sooner would give up a whole
-/// time slice for a wait of microseconds.
+/// How long a thread spins while it waits for the others to finish a parallel phase, before it
+/// starts to yield. A thread that takes longer has probably been preempted. Yielding sooner would
+/// give up a whole time slice for a wait of microseconds.
 const MAX_SPIN: Duration = Duration::from_micros(300);
 
 /// Hands out `0..count`, each number to whichever thread asks first.

@@ -38,13 +38,13 @@ mod unix {
 
     /// The temporary file that the child writes its reply to. The signal handler needs it too.
     static REPLY: OnceLock<File> = OnceLock::new();
-    /// The latest panic message. A panic that cannot unwind aborts, and the handler then reports
-    /// this.
+    /// The child's latest panic message. A panic that cannot unwind aborts, and the signal handler
+    /// then reports this.
     static PANIC: Mutex<String> = Mutex::new(String::new());
 
-    /// Runs `work` in a forked process, and returns the bytes that it produces. Its input and
-    /// output buffers have a guard page at the end `side`. Error messages refer to the code as
-    /// `who`.
+    /// Runs `work` in a forked process, and returns the bytes that it produces. `side` chooses
+    /// whether the start or the end of each input and output buffer lies against a guard page.
+    /// Error messages refer to the code as `who`.
     pub fn run(
         who: &str,
         side: GuardedEnd,
@@ -127,10 +127,11 @@ mod unix {
         }
     }
 
-    /// Describes the crash in the reply, and exits.
+    /// The forked child's signal handler. It describes the crash in the file that the parent reads,
+    /// and exits.
     ///
     /// Much of this is not async-signal-safe. But the process is lost anyway, and each part of the
-    /// reply is written before the next is attempted.
+    /// description is written before the next is attempted.
     extern "C" fn on_crash(signal: c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
         /// The time limit for this handler, in case it waits for a lock that the crash left held.
         const SECONDS: u32 = 10;

@@ -10,10 +10,12 @@ use std::{fmt, thread};
 /// that exit at once, and then doubles.
 const PAUSES: [Duration; 2] = [Duration::from_micros(50), Duration::from_millis(2)];
 
-/// How long to wait for the rest of a tool's output after it has exited. There has to be a limit,
-/// since its children may keep the pipes open. It is long because the output is the tool's result.
+/// How long to wait for the rest of the output of a tool, such as a compiler, after it has exited.
+/// There has to be a limit, since its children may keep the pipes open. It is long because the
+/// output is the tool's result.
 const WAIT_FOR_RESULT: Duration = Duration::from_secs(5);
-/// The same limit for an engine or a program that timed out, whose output is only a log.
+/// How long to wait for the rest of the output of an inference engine that has exited, or of any
+/// program that timed out. It is short because that output is only a log.
 const WAIT_FOR_LOG: Duration = Duration::from_millis(200);
 
 /// The kind of program, which decides how its output is collected and how it is stopped.
@@ -22,8 +24,9 @@ enum ProcessRole {
     /// A compiler, or one of this project's own programs. Its standard error is collected
     /// separately.
     Tool,
-    /// An external engine. Its standard error is merged into its standard output, in order. It may
-    /// be a wrapper script, so it gets its own process group, which is killed as a whole.
+    /// An external inference engine. Its standard error is merged into its standard output, in
+    /// order. It may be a wrapper script, so it gets its own process group, which is killed as a
+    /// whole.
     Engine,
 }
 
@@ -60,7 +63,7 @@ impl fmt::Display for ProcessStatus {
     }
 }
 
-/// How a wait ended, and what the program printed meanwhile.
+/// How a wait for a child process ended, and what the process printed meanwhile.
 #[non_exhaustive]
 pub struct ProcessOutput {
     /// Why the wait ended.

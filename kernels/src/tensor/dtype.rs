@@ -65,9 +65,9 @@ pub struct DTypeInfo {
     /// The working type: the float type (f32 or f64) in which arithmetic on this dtype is done. It
     /// represents all values of this dtype exactly.
     pub working: DType,
-    /// The sentinel value's bits. Outputs are filled with it before a kernel runs, to detect
-    /// elements that the kernel never writes. No correct result may have these bits, so this is
-    /// `None` if every bit pattern is a likely value.
+    /// The bits of the marker, the value that outputs are filled with before a kernel runs, to
+    /// detect elements that the kernel never writes. No correct result may have these bits, so this
+    /// is `None` if every bit pattern is a likely value.
     pub sentinel: Option<u64>,
 }
 
@@ -229,14 +229,16 @@ pub fn promote(a: DType, b: DType) -> DType {
 /// Users keep seeds to replay failures, so these values must never change.
 #[derive(Clone, Copy, Debug)]
 pub struct StressMagnitudes {
-    /// A large mean at which the type can still resolve a standard deviation of 1.
+    /// The mean of inputs that provoke cancellation. It is large, but the type can still resolve a
+    /// standard deviation of 1 around it.
     pub large_mean: f64,
-    /// A huge magnitude whose square is still finite in the working type.
+    /// The magnitude of huge inputs. Its square is still finite in the type that arithmetic is done
+    /// in (f32 or f64).
     pub extreme: f64,
 }
 
-/// The stress magnitudes of `dtype`, or `None` if it is not a float type, since `stress` changes
-/// only floats.
+/// The magnitudes with which the `stress` option makes inputs of `dtype` numerically hard, or
+/// `None` if it is not a float type, since `stress` changes only floats.
 pub const fn stress_sizes(dtype: DType) -> Option<StressMagnitudes> {
     let (large_mean, extreme) = match dtype {
         DType::F16 => (1000.0, 8e3),

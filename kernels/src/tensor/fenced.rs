@@ -64,11 +64,12 @@ pub fn input(tensor: &HostTensor, name: &str) -> HostTensor {
     HostTensor { storage: Arc::new(TensorStorage::borrow(fenced)), ..tensor.clone() }
 }
 
-/// The elements of a kernel's output. They lie between guard pages if this process has those
-/// enabled.
+/// The elements of a kernel's output. In a process that the `isolate` option has forked, they lie
+/// between guard pages, so that an out-of-bounds access faults.
 pub struct OutputBuffer<T> {
     values: Vec<T>,
-    /// The address of the guarded copy, which is then used in place of `values`.
+    /// The address of the copy between guard pages, if there is one. It is then used in place of
+    /// `values`.
     fenced: Option<usize>,
 }
 

@@ -171,8 +171,8 @@ pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
     values.filter(|&(_, x)| dtype.is_float() && format.overflows(x)).collect()
 }
 
-/// The signed rank of `x` among the values of `dtype`, after conversion to it. Neighbouring values
-/// differ by 1, and both zeros have rank 0.
+/// The signed position of `x` in the sorted list of all values of `dtype`, after conversion to it.
+/// Neighbouring values differ by 1, and both zeros give 0.
 #[inline]
 pub fn ordinal(x: f64, dtype: DType) -> i64 {
     let magnitude = match dtype {

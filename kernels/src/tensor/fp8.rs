@@ -37,7 +37,8 @@ fn per_binade(format: FloatFormat) -> u8 {
     (0.5 / format.unit) as u8
 }
 
-/// The rank of `size` among the format's non-negative values, which is also its bit pattern.
+/// The position of the magnitude `size` among the format's sorted non-negative values, which is
+/// also its bit pattern.
 fn position(size: f64, format: FloatFormat) -> u8 {
     let step = format.ulp(size);
     let binades = ((step / format.quantum()) as u32).ilog2() as u8;

@@ -1,11 +1,11 @@
-//! The sentinel value that fills a buffer before a kernel runs, so that elements which the kernel
-//! never wrote can be found. In a float type it is a NaN with a payload that no arithmetic
+//! The marker: the value that fills a buffer before a kernel runs, so that elements which the
+//! kernel never wrote can be found. In a float type it is a NaN with a payload that no arithmetic
 //! produces.
 
 use super::{dtype, raw, shape};
 use crate::{DType, Error, HostTensor, Result};
 
-/// The bytes of the sentinel value of `dtype`, if it has one.
+/// The bytes of the marker, the value that stands for unwritten memory, if `dtype` has one.
 fn element(dtype: DType) -> Option<Vec<u8>> {
     let mut bytes = dtype::facts(dtype).sentinel?.to_le_bytes()[..dtype.size()].to_vec();
     if cfg!(target_endian = "big") {
@@ -14,37 +14,40 @@ fn element(dtype: DType) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
-/// The bytes that one unwritten element holds. A dtype without a sentinel gets `0xf5` in every
-/// byte, which is at least an unusual value.
+/// The bytes that fill one element before a kernel writes it: the marker of `dtype`. A dtype with
+/// no bit pattern to spare for one gets `0xf5` in every byte, which is at least an unusual value.
 pub(crate) fn unwritten(dtype: DType) -> Vec<u8> {
     element(dtype).unwrap_or_else(|| vec![0xf5; dtype.size()])
 }
 
-/// The bytes of `count` unwritten elements.
+/// The bytes that fill `count` elements before a kernel runs, so that those which it never writes
+/// can be found.
 pub fn bytes(dtype: DType, count: usize) -> Vec<u8> {
     unwritten(dtype).repeat(count)
 }
 
-/// A tensor that is filled with a sentinel value. If an output still holds that value, the report
-/// says that the element was never written. A `bool` tensor cannot hold one, and is all true.
+/// A tensor that is filled with a marker value, a special NaN in float types. If an output still
+/// holds that value, the report says that the element was never written. A `bool` tensor cannot
+/// hold one, and is all true.
 pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
     raw::from_bytes(&bytes(dtype, shape::count(shape)), shape, dtype)
 }
 
-/// The positions of the elements in `bytes` that hold the sentinel.
+/// The positions of the elements in `bytes` that still hold the marker, and so were never written.
 fn find(bytes: &[u8], dtype: DType) -> impl Iterator<Item = usize> {
     let sentinel = element(dtype);
     let elements = bytes.chunks(dtype.size()).enumerate();
     elements.filter(move |(_, bytes)| Some(*bytes) == sentinel.as_deref()).map(|(flat, _)| flat)
 }
 
-/// The row-major positions at which a tensor holds the sentinel.
+/// The row-major positions at which a tensor still holds the marker, and so was never written.
 pub fn positions(tensor: &HostTensor) -> Vec<usize> {
     find(raw::bytes(&raw::dense(tensor)), tensor.dtype()).collect()
 }
 
-/// Fails if `dtype` is `bool` and the buffer `name` still holds the sentinel. The raw bytes have to
-/// be checked, since converting them to a tensor turns every byte into 0 or 1.
+/// Fails if `dtype` is `bool` and the buffer `name` still holds the marker for unwritten memory.
+/// The raw bytes have to be checked, since converting them to a tensor turns every byte into 0 or
+/// 1.
 pub(crate) fn check_masks(bytes: &[u8], dtype: DType, name: &str) -> Result<()> {
     if dtype == DType::Bool
         && let Some(flat) = find(bytes, dtype).next()

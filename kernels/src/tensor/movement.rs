@@ -65,7 +65,8 @@ pub fn to_lines<'a, T: Copy>(data: &'a [T], shape: &[usize], axis: usize) -> Cow
     }
 }
 
-/// Undoes [`to_lines`].
+/// Undoes [`to_lines`]: moves the last axis back to position `axis`, which gives row-major elements
+/// of `shape`.
 pub fn from_lines<T: Copy>(lines: Vec<T>, shape: &[usize], axis: usize) -> Vec<T> {
     match shape::around(shape, axis) {
         (_, 1, _) | (_, _, 1) => lines,

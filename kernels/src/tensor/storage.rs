@@ -109,6 +109,8 @@ impl TensorStorage {
         unsafe { slice::from_raw_parts(self.start, self.bytes) }
     }
 
+    /// The stored bytes as a slice of `T`.
+    ///
     /// # Safety
     /// The storage must have been made for `T`, and hold valid values of it.
     pub(crate) unsafe fn elements<T: Element>(&self) -> &[T] {

@@ -13,15 +13,16 @@ use tensor_parity::{DType, Eager, Error, Request};
 struct HalfPrecisionSimulation<'a> {
     judge: &'a SubgraphJudge<'a>,
     check: &'a LayerCheck,
-    /// The positions of the nodes that stay in f32.
+    /// The nodes that stay in f32, as indices into the model's topologically sorted nodes.
     kept: BTreeSet<usize>,
     /// The values of the unchanged model.
     plain: NamedValues<'a>,
-    /// The values of the converted model, each before it is rounded for storing.
+    /// The values of the model in half precision, each before it is rounded to 16 bits for storing.
     converted: NamedValues<'a>,
 }
 
-/// Adds the nodes that must stay in f32 to the report, if a conversion to `dtype` has any.
+/// Simulates a conversion of the model to the 16-bit `dtype`, and lists in the report any nodes
+/// that must stay in f32.
 pub(super) fn add(
     search: &LayerSearch<'_>,
     dtype: DType,
@@ -47,8 +48,9 @@ pub(super) fn add(
 }
 
 impl<'a> HalfPrecisionSimulation<'a> {
-    /// Computes `value` in both runs, and keeps nodes in f32 until the two agree. Returns the
-    /// value's [`loss`](Self::loss) from before those nodes were kept.
+    /// Computes `value` in the unchanged and in the 16-bit model. While the two disagree, it keeps
+    /// more nodes in f32, going back from the value's own. Returns the value's [`loss`](Self::loss)
+    /// from before that.
     fn step(&mut self, value: &'a str) -> Result<Option<f64>, Error> {
         let case = self.judge.case(&self.part(value), &[value], &self.plain)?;
         self.plain.insert(value, case.outputs_of(&Eager)?.remove(0));
@@ -62,7 +64,8 @@ impl<'a> HalfPrecisionSimulation<'a> {
             frontier = frontier.iter().flat_map(|name| self.part(name).reads).collect();
             frontier.retain(|name| self.plain.contains_key(name));
             frontier.retain(|&name| !redone.contains(&(writers[name], name)));
-            // An operand that is far off in 16 bits is the likely cause. If none is, any may be.
+            // An operand that is far off in 16 bits is the likely cause of this value's error, so
+            // follow only such operands. If there is none, follow them all.
             let is_ruined = |name: &&str| {
                 let stored = self.check.converted(&self.converted[name]);
                 self.check.conversion_loss(&stored, &self.plain[name]).is_some()
@@ -83,16 +86,17 @@ impl<'a> HalfPrecisionSimulation<'a> {
         self.judge.sorted.writers.get(value).is_some_and(|at| self.kept.contains(at))
     }
 
-    /// The relative error of `value` as the converted model stores it, if that is far more than a
-    /// conversion should cause. An overflow gives infinity.
+    /// The relative error of `value` as the 16-bit model stores it, or `None` unless that is far
+    /// more than rounding to 16 bits should cause. An overflow gives infinity.
     fn loss(&self, value: &str) -> Option<f64> {
         let x = &self.converted[value];
         let stored = if self.is_kept(value) { x.clone() } else { self.check.converted(x) };
         self.check.conversion_loss(&stored, &self.plain[value])
     }
 
-    /// Computes `value` as the converted model does. Its operands are rounded to 16 bits, except
-    /// that a kept node reads inputs, weights and the results of other kept nodes in f32.
+    /// Computes `value` as the 16-bit model does. Its operands are rounded to 16 bits, except that
+    /// a node which stays in f32 reads inputs, weights and the results of other such nodes
+    /// unrounded.
     fn convert(&mut self, value: &'a str) -> Result<(), Error> {
         let SubgraphJudge { inputs, constants, .. } = self.judge;
         let operand = |&name: &&'a str| {

@@ -12,14 +12,16 @@ use tensor_parity::{Error, Request};
 
 struct CutPoints<'a, 'b> {
     search: &'b LayerSearch<'a>,
-    /// The values that the engine can return, in topological order. Spans index this list.
+    /// The intermediate values and outputs that the engine can return, in topological order. The
+    /// model is bisected by ranges of this list.
     visible: &'b [&'a str],
-    /// For each visible value, the position of the last one that is computed directly from it, or
-    /// `usize::MAX` for an output of the model.
+    /// For each value in `visible`, the index there of the last one that is computed directly from
+    /// it, or `usize::MAX` for an output of the model.
     last_reader: Vec<usize>,
 }
 
-/// Narrows the fault down to a short span, and returns a wrong value at the end of that span.
+/// Bisects `visible`, the model's values in topological order, down to a short range that the
+/// engine still computes wrongly. Returns a wrong result of that range.
 pub(super) fn culprit<'a>(
     search: &LayerSearch<'a>,
     visible: &[&'a str],
@@ -35,7 +37,8 @@ pub(super) fn culprit<'a>(
         let Some(half) = fails(&[span.start..cut, cut..span.end])? else { break };
         (span, found) = half;
     }
-    // A cut in the middle hides the fault, so move each end towards the middle in a binary search.
+    // Requesting the values in the middle of the range hides the fault, since it prevents a fusion.
+    // So move each end towards the middle in a binary search.
     let middle = span.start.midpoint(span.end);
     for is_start in [true, false] {
         let mut too_far = middle;
@@ -70,14 +73,16 @@ impl<'a, 'b> CutPoints<'a, 'b> {
         Self { search, visible, last_reader }
     }
 
-    /// The values of `span` that are still needed after its end.
+    /// The values in the range `span` of `visible` that later nodes read, or that are outputs of
+    /// the model.
     fn results(&self, span: &Range<usize>) -> Vec<&'a str> {
         let needed = span.clone().filter(|&at| self.last_reader[at] >= span.end);
         needed.map(|at| self.visible[at]).collect()
     }
 
-    /// Runs the engine once, requesting only the values that cross the ends of `spans`. Returns the
-    /// first span that has a wrong result.
+    /// Runs the engine once, requesting only the values that cross the ends of `spans`, so that it
+    /// can still fuse within each. The spans are ranges of `visible`. Returns the first that has a
+    /// wrong result.
     fn first_wrong(
         &self,
         spans: &[Range<usize>],

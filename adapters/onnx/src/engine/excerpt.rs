@@ -1,4 +1,4 @@
-//! Saves the wrong part of the engine's file as a model of its own, for a bug report.
+//! Saves the nodes that an engine computes wrongly as an ONNX model of their own, for a bug report.
 
 use super::layers::WrongLayer;
 use super::probe::InstrumentedModel;

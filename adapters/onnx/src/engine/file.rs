@@ -1,5 +1,5 @@
-//! The file that an engine gets, and its inputs and outputs, which are kept so that the file need
-//! not be parsed again.
+//! The ONNX file that an engine is given to run, and the inputs and outputs that it declares, which
+//! are kept so that the file need not be parsed again.
 
 use super::coerced;
 use crate::{Model, cannot, proto, tensor};

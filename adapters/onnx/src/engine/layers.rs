@@ -14,7 +14,8 @@ use std::sync::Mutex;
 use tensor_parity::adapter::{LayerCheck, with_progress};
 use tensor_parity::{DType, Error, Request};
 
-/// The number of elements of intermediate values at which one run of the engine takes no more.
+/// Limits the memory of one run of the engine: no further intermediate value is requested once
+/// those before it have this many elements in all.
 const MAX_OBSERVED: usize = 1 << 26;
 
 pub(super) struct LayerSearch<'a> {
@@ -32,8 +33,9 @@ pub(super) struct WrongLayer<'a> {
     pub observed: NamedValues<'a>,
 }
 
-/// Searches for the wrong layer, if the request's graph is an imported model. The engine is run on
-/// copies of its file that have the intermediate values as further outputs.
+/// Searches for the node that the engine computes wrongly, if the request's graph is an imported
+/// model. The engine is run on copies of its file that have the intermediate values as further
+/// outputs.
 pub fn check_layers(
     engine: &dyn OnnxEngine,
     request: &mut Request<'_>,
@@ -84,8 +86,9 @@ impl<'a> LayerSearch<'a> {
         Ok(())
     }
 
-    /// Judges each value on the nearest observed values that it is computed from, and returns the
-    /// one to blame. `visible` are the values that the engine's file has too, in order.
+    /// Judges each of the `visible` values on its own, with the engine's results for the nearest
+    /// earlier values as its inputs, and returns the one to blame for the failure. `visible` lists,
+    /// in topological order, the values that both the original model and the engine's file have.
     fn judge_each(
         &self,
         visible: &[&'a str],
@@ -162,7 +165,7 @@ impl<'a> LayerSearch<'a> {
         Ok(())
     }
 
-    /// The positions in the request's graph of the results of these ONNX nodes.
+    /// The indices of the nodes in the request's graph that hold the results of these ONNX nodes.
     pub fn positions(&self, nodes: &[&NodeProto], request: &Request<'_>) -> Vec<usize> {
         let is_written = |name: &str| nodes.iter().any(|node| node.writes().any(|out| out == name));
         let all = request.program().nodes().iter().enumerate();

@@ -72,7 +72,8 @@ pub struct ModelRun<'a> {
     /// intermediate values, whose types the file does not declare.
     pub outputs: &'a [&'a str],
     /// A temporary folder for the engine's own files. If the model is an export of the graph, it is
-    /// in this folder, under the same name as among the saved files of a failed test.
+    /// in this folder as `model.onnx`, which is also its name among the files that a failed test
+    /// saves.
     pub folder: &'a Path,
 }
 
@@ -101,7 +102,7 @@ fn choose<'a>(converted: Option<&Path>, request: &Request<'a>) -> Result<ChosenM
         return Ok(ChosenModel { file, interface, given: original.inputs(request), wanted });
     }
     let model = converted.map_or_else(|| Model::export(request.program()), Model::load)?;
-    // An export has the graph's inputs in order, though not always under their names.
+    // An exported model has the graph's inputs in order, though not always under their names.
     let mut names = model.inputs().filter(|_| converted.is_none());
     let renamed = request.inputs().iter().map(|(name, x)| (names.next().unwrap_or(name), x));
     let given = renamed.map(|(name, x)| (name.to_owned(), x.clone())).collect();
@@ -133,7 +134,8 @@ pub fn run(engine: &dyn OnnxEngine, request: &mut Request<'_>) -> Result<Vec<Hos
             bail!("the engine's model has no output {name:?}, nor one at position {position}");
         };
         let dtype = request.program().nodes()[id].dtype();
-        // An export declares the graph's float types, so another one is the engine's mistake.
+        // An exported model declares the graph's float types, so a result of another type is the
+        // engine's mistake, and must not be converted.
         Ok(if exported && dtype.is_float() { result.clone() } else { coerced(result, dtype) })
     };
     wanted.into_iter().zip(request.program().outputs()).map(result).collect()

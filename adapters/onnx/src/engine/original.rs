@@ -8,8 +8,8 @@ use tensor_parity::adapter::{input_position, mark_model, model_of};
 use tensor_parity::{Error, Expr, HostTensor, Request};
 
 pub(crate) struct OriginalModel {
-    /// A file on disk is read again for the layer search, so that a test does not hold the weights
-    /// twice.
+    /// The imported model's file. One on disk is read again when the search for a wrong layer needs
+    /// it, so that a test does not hold the weights twice.
     pub(super) file: ModelFile,
     inputs: Vec<(String, InputSource)>,
     pub(super) interface: ModelInterface,
@@ -24,7 +24,9 @@ enum InputSource {
 }
 
 impl OriginalModel {
-    /// Records an import on its graph, unless the graph computes one of the model's inputs.
+    /// Notes on the graph which model it was imported from, so that an engine can run the original
+    /// file. Does nothing if the graph computes one of the model's inputs, as that file would lack
+    /// those steps.
     pub fn record(scope: &ImportScope<'_>, outputs: &[Expr]) -> Result<(), Error> {
         let source = |(name, value): &(String, ImportedValue)| {
             let source = match value.known() {
@@ -48,8 +50,8 @@ impl OriginalModel {
         Some((model.downcast_ref()?, outputs))
     }
 
-    /// True if the request's inputs have the shapes that they had at import. They do not when the
-    /// batch check runs a single batch item.
+    /// True if the request's inputs have the shapes that they had at import. They do not when a
+    /// check reruns the graph on a single batch item.
     pub(super) fn fits(&self, request: &Request<'_>) -> bool {
         self.inputs.iter().zip(self.inputs(request)).all(|((_, source), (_, x))| {
     !matches!(source, InputSource::Input(_, shape) if shape != x.shape())

@@ -24,7 +24,7 @@ pub(super) struct SubgraphJudge<'a> {
     /// The intermediate values and outputs that can be judged, in topological order.
     pub computed: Vec<&'a str>,
     pub types: HashMap<&'a str, (DType, Vec<usize>)>,
-    /// The values that have a 4-bit type in the model.
+    /// The names of the values that are `int4` or `uint4` in the model.
     nibbles: HashSet<String>,
 }
 
@@ -34,12 +34,14 @@ impl<'a> SubgraphJudge<'a> {
         let (constants, computed, types, nibbles) = Default::default();
         let inputs = inputs.iter().map(|(name, x)| (&**name, x.clone())).collect();
         let mut judge = Self { model, sorted, constants, inputs, computed, types, nibbles };
-        // Only the import's scope is of use, but a graph needs an output.
+        // The import is run only to classify the model's values. `arange` is a dummy, since a graph
+        // needs an output.
         trace(|g| judge.classify(&import::values(model, g, &[])?).map(|()| vec![g.arange(1)]))?;
         Ok(judge)
     }
 
-    /// Sorts the values of an import of the whole model into constants and computed values.
+    /// Fills `constants`, `computed` and `types` from `scope`, which holds an import of the whole
+    /// model.
     fn classify(&mut self, scope: &ImportScope<'_>) -> Result<(), Error> {
         self.nibbles.clone_from(&scope.nibbles.borrow());
         let mut varying: HashSet<&str> = self.inputs.keys().copied().collect();
@@ -95,8 +97,9 @@ impl<'a> SubgraphJudge<'a> {
         })
     }
 
-    /// Measures the engine's `outputs` against the subgraph that computes them from the nearest
-    /// values that are both `observed` and `trusted`.
+    /// Measures the error of the engine's values for `outputs`. Their reference is computed from
+    /// the nearest earlier values that the engine has returned too (`observed`) and for which
+    /// `trusted` is true.
     pub fn trial(
         &self,
         outputs: &[&'a str],
@@ -120,6 +123,6 @@ impl<'a> SubgraphJudge<'a> {
 pub(super) struct SubgraphTrial<'a> {
     pub part: Subgraph<'a>,
     pub case: Case,
-    /// For each output, its error divided by its budget. A ratio above 1 fails.
+    /// For each output, its error divided by its rounding-error budget. A ratio above 1 fails.
     pub ratios: Vec<f64>,
 }

@@ -22,11 +22,13 @@ pub(super) struct InstrumentedModel<'a> {
     /// The names of the values that the file's nodes write.
     names: HashSet<&'a str>,
     folder: TempDir,
-    /// The byte range of the graph in the copy. The graph comes last, so that it can grow.
+    /// The byte range of the encoded graph in the copied model file. The graph comes last, so that
+    /// outputs can be appended to it.
     graph: Range<u64>,
 }
 
-/// The copy's file name, chosen not to collide with a model's external data files.
+/// The file name of the model's copy that has extra outputs, chosen not to collide with its
+/// external data files.
 const NAME: &str = "with inner values.onnx";
 
 fn unwritable(error: std::io::Error) -> Error {
@@ -89,7 +91,8 @@ impl<'a> InstrumentedModel<'a> {
         self.names.contains(value)
     }
 
-    /// Appends encoded `fields` to the copy's graph, replacing any that were appended before.
+    /// Appends the protobuf-encoded `fields` to the graph of the model file at `path`, replacing
+    /// any that were appended before.
     fn extend_graph(&self, path: &Path, fields: &[u8]) -> std::io::Result<()> {
         let Range { start, end } = self.graph;
         let mut file = fs::File::options().write(true).open(path)?;

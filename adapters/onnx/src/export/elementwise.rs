@@ -44,7 +44,8 @@ impl ModelWriter {
         self.map(operator, &[x])
     }
 
-    /// ONNX defines `Gelu` with f32 constants, so in f64 it is decomposed.
+    /// Exports GELU. ONNX defines `Gelu` with f32 constants, so in f64 it is written as several
+    /// operators.
     fn gelu(&mut self, x: &ExportedValue, is_tanh: bool) -> ExportResult {
         if x.dtype != DType::F64 {
             let form = AttributeProto::text("approximate", if is_tanh { "tanh" } else { "none" });

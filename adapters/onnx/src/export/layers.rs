@@ -17,7 +17,8 @@ impl ModelWriter {
         let len = std::mem::replace(&mut shape[axis], 1);
         let operator = match kind {
             Reduction::Sum => "ReduceSum",
-            // ONNX leaves the mean of no elements undefined. In a graph it is NaN, so export 0 / 0.
+            // ONNX leaves the mean of no elements undefined. tensor-parity defines it as NaN, so
+            // export 0 / 0.
             Reduction::Mean if len == 0 => {
                 let sum = self.reduce(Reduction::Sum, x, axis)?;
                 return self.with_scalar("Div", &sum, 0.0);

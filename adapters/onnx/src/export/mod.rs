@@ -1,7 +1,8 @@
 //! Exports a graph as an ONNX model.
 //!
 //! An operation that decomposes into several ONNX operators is computed in f32 or f64 and rounded
-//! once. So the export adds no error beyond the graph's budget, and a failure is the engine's.
+//! once. So the export adds no error beyond the graph's rounding-error budget, and a failure is the
+//! engine's.
 
 mod elementwise;
 mod indexing;
@@ -20,8 +21,8 @@ pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     let needed = program.needed(is_native);
     let outputs = program.evaluate(|id, operands: &[&Option<ExportedValue>]| {
         let node = &program.nodes()[id];
-        // A composite's first operand is its decomposed result, which a native operator does not
-        // use.
+        // The first operand of a composite operation is the result of its decomposition into
+        // simpler ones. Skip it if one ONNX operator does the whole job.
         let operands: Vec<&ExportedValue> =
             operands.iter().copied().skip(is_native(node).into()).flatten().collect();
         needed[id].then(|| writer.operation(node, &operands)).transpose().map_err(|error| {
@@ -32,9 +33,10 @@ pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
     writer.finish(&outputs.into_iter().flatten().collect::<Vec<_>>())
 }
 
-/// True if `node` is a composite operation that is exported as one ONNX operator, and not
-/// decomposed. Only plain or causal attention is, and not in f64: ONNX's `Attention` has an f32
-/// scale, and leaves the result undefined for a query whose keys are all masked.
+/// True if `node` is attention that is exported as ONNX's `Attention`, and not as the simpler
+/// operations that it decomposes into. Only plain or causal attention is, and not in f64: that
+/// operator has an f32 scale, and leaves the result undefined for a query whose keys are all
+/// masked.
 fn is_native(node: &Node) -> bool {
     let Op::Composite(Composite::Attention(form)) = node.op() else { return false };
     let is_plain =

@@ -19,12 +19,13 @@ pub(super) type ExportResult = Result<ExportedValue, Error>;
 pub(super) struct ModelWriter {
     graph: proto::GraphProto,
     opset: i64,
-    /// The names of values that are taken.
+    /// The value names that are already in use.
     names: HashSet<String>,
 }
 
 impl ModelWriter {
-    /// `names` are the names of the graph's inputs, which are reserved.
+    /// Starts an empty model. `names` are the names of the graph's inputs, which no other value may
+    /// take.
     pub fn new<'a>(names: impl Iterator<Item = &'a str>) -> Self {
         let graph = proto::GraphProto { name: "graph".into(), ..Default::default() };
         // From opset 18 on, every reduction takes its axes as an input.

@@ -12,8 +12,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// An input in the shape `[batch, heads, positions, width]`. An input of rank 3 has all heads in
-/// its last axis, and `attribute` gives their number.
+/// The node's input number `position`, in the shape `[batch, heads, positions, width]`. An input of
+/// rank 3 has all heads in its last axis, and the attribute named `attribute` gives their number.
 fn by_head(call: &OnnxNode<'_>, position: usize, attribute: &str) -> Result<Expr, Error> {
     let (x, heads) = (call.x(position)?, call.int(attribute, 0));
     let [batch, len, all] = x.shape()[..] else { return Ok(x) };
@@ -21,7 +21,8 @@ fn by_head(call: &OnnxNode<'_>, position: usize, attribute: &str) -> Result<Expr
     Ok(x.reshape([batch, len, heads as usize, all / heads as usize]).transpose(1, 2))
 }
 
-/// Undoes [`by_head`] on the result `y`: merges the heads again if the first input has rank 3.
+/// Merges the heads of the result `y` back into its last axis if the node's first input has that
+/// layout, which is of rank 3.
 fn as_given(call: &OnnxNode<'_>, y: Expr) -> Result<Expr, Error> {
     Ok(if call.x(0)?.shape().len() == 3 { y.transpose(1, 2).flatten(2) } else { y })
 }
@@ -64,8 +65,8 @@ fn attention(call: &OnnxNode<'_>) -> ImportResult {
     several(outputs.into_iter().chain([scores.to_dtype(q.dtype())]))
 }
 
-/// Combines everything that hides keys into one mask: the node's mask input, causality, the sliding
-/// window, and the number of valid keys of each batch item.
+/// Combines everything that masks keys out into one mask: the node's mask input, causality, the
+/// sliding window, and the number of valid keys of each batch item.
 fn mask(call: &OnnxNode<'_>, q: Expr, k: Expr) -> Result<Option<Expr>, Error> {
     let (queries, keys) = (call.positions_along(q, 2), call.scope.g.arange(k.dim(2)));
     let lens = call.optional(6)?.map(|lens| along(lens, 0, 4));

@@ -51,7 +51,8 @@ pub(super) fn is_if(node: &proto::NodeProto) -> bool {
     node.op_type == "If" && super::is_standard(&node.domain)
 }
 
-/// `Identity` nodes that connect the body's results, named by `inner`, to the outputs of `node`.
+/// `Identity` nodes that connect the results of an inlined function or `If` branch, named by
+/// `inner`, to the outputs of `node`.
 fn results(
     node: &proto::NodeProto,
     inner: impl Iterator<Item = String>,
@@ -64,8 +65,9 @@ fn results(
     })
 }
 
-/// A copy of a body's node with its values renamed, also in nested branches. An attribute that
-/// refers to one of the call's gets its value from `given`, or is dropped if that has none.
+/// Copies a node of a function or `If` branch for inlining, with its values renamed, also in nested
+/// branches. An attribute that refers to one of the function call's attributes gets its value from
+/// `given`, or is dropped if that has none.
 fn rewritten(
     node: &proto::NodeProto,
     rename: &dyn Fn(&str) -> String,

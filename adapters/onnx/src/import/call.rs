@@ -46,7 +46,8 @@ impl<'a> OnnxNode<'a> {
         self.has(position) && self.scope.nibbles.borrow().contains(&self.node.input[position])
     }
 
-    /// A required input, without adding it to the graph if it is a constant.
+    /// The node's input number `position`, which must be present. A constant is not added to the
+    /// graph.
     pub fn value(&self, position: usize) -> Result<ImportedValue, Error> {
         ensure!(self.has(position), "it lacks input {position}");
         self.scope.get(&self.node.input[position])
@@ -91,13 +92,15 @@ impl<'a> OnnxNode<'a> {
         position(self.int("axis", default), x.shape().len())
     }
 
-    /// The input's value if it is an exact float constant of rank 0, and `None` otherwise.
+    /// The value of input number `position` if it is a float constant of rank 0 that was not
+    /// rounded during import, and `None` otherwise.
     pub fn scalar(&self, position: usize) -> Result<Option<f64>, Error> {
         let ImportedValue::Constant(x) = self.value(position)? else { return Ok(None) };
         Ok((x.shape().is_empty() && x.dtype().is_float()).then(|| x.to_f64_vec()[0]))
     }
 
-    /// An input as a plain number if [`Self::scalar`] finds one, and otherwise as a tensor.
+    /// Input number `position` as a plain number if it is a float constant of rank 0 (see
+    /// [`Self::scalar`]), and otherwise as a tensor.
     pub fn operand(&self, position: usize) -> Result<Operand, Error> {
         match self.scalar(position)? {
             Some(scalar) => Ok(scalar.into()),
@@ -171,7 +174,8 @@ impl<'a> OnnxNode<'a> {
         text.map_or(default.into(), |text| String::from_utf8_lossy(text).into())
     }
 
-    /// Marks attributes as read that do not affect the result for the supported types.
+    /// Accepts these attributes without reading them, because they do not affect the result for the
+    /// supported types. An attribute that is neither read nor ignored makes the import fail.
     pub fn ignore(&self, names: &[&'a str]) {
         self.read.borrow_mut().extend(names);
     }

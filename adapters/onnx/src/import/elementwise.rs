@@ -51,7 +51,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
         "IsNaN" => |call| one(call.x(0)?.ne(call.x(0)?)),
         "IsInf" => |call| {
             let x = float(call.x(0)?);
-            // Nothing equals NaN, so comparing with it turns off the detection of that sign.
+            // Nothing equals NaN, so comparing with it turns off the detection of this sign's
+            // infinity.
             let is = |attribute, infinity| {
                 x.eq(if call.int(attribute, 1) == 0 { f64::NAN } else { infinity })
             };

@@ -15,8 +15,8 @@ struct Unsupported {
     types: BTreeSet<String>,
 }
 
-/// The error messages for all that `model` uses and import does not support. Empty if there is
-/// none.
+/// An error message for each thing in `model` that cannot be imported: its operators, types or
+/// opset. Empty if all are supported.
 pub(super) fn reasons(model: &Model) -> Vec<String> {
     let mut missing = Unsupported::default();
     missing.in_graph(model, &model.graph);

@@ -107,8 +107,9 @@ pub(crate) fn values<'a>(
             Err(error) => note(Err(error)),
         }
     }
-    // Skip the nodes whose errors would only repeat a reason: those that read the output of a
-    // failed node, and, if anything is unsupported, function calls, whose bodies may contain it.
+    // Skip the nodes whose errors would only repeat one that is listed already: those that read the
+    // output of a failed node and, if anything is unsupported, function calls, whose bodies may
+    // contain it.
     let is_undefined = |name: &String| !name.is_empty() && scope.get(name).is_err();
     for node in nodes.into_iter().filter(|node| missing::is_supported(model, node)) {
         if !node.input.iter().any(is_undefined) && (is_covered || model.function(node).is_none()) {
@@ -190,7 +191,8 @@ fn evaluate(scope: &ImportScope<'_>, node: &proto::NodeProto) -> ImportResult {
     Ok(apply(scope, node)?.into_iter().zip(&node.output).map(name).collect())
 }
 
-/// Runs the [`ImportFn`] of `node`, and rejects any attribute or output that it did not handle.
+/// Translates `node` with its operator's [`ImportFn`], and rejects any attribute or output that the
+/// function did not handle.
 fn apply(scope: &ImportScope<'_>, node: &proto::NodeProto) -> ImportResult {
     let (call, Some(operator)) = (OnnxNode::new(scope, node), operator(node)) else {
         bail!("the operator {} is not supported", node.op_type);

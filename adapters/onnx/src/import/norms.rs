@@ -54,7 +54,8 @@ fn batch_norm(call: &OnnxNode<'_>) -> ImportResult {
     let x = call.x(0)?;
     let by_channel = |position| Ok(along(upcast(call.x(position)?), 1, x.shape().len()));
     let [scale, bias, mean, variance]: [Result<Expr, Error>; 4] = [1, 2, 3, 4].map(by_channel);
-    // Engines fold the four parameters into one factor and one addend, so round as they do.
+    // Engines fold scale, bias, mean and variance into one factor and one addend. Do the same, so
+    // that the error budget covers their roundings.
     let factor = scale? * (variance? + call.float("epsilon", 1e-5)).rsqrt();
     let y = upcast(x) * factor + (bias? - mean? * factor);
     one(y.to_dtype(x.dtype()))

@@ -42,8 +42,8 @@ struct EinsumTerm {
     labels: Vec<u8>,
 }
 
-/// The axis labels of one term of an equation. A letter is its ASCII code. The `unnamed` axes under
-/// `...` are numbered from the last one, so that they line up as in broadcasting.
+/// The axis labels of one term of an `Einsum` equation. A letter is its ASCII code. The `unnamed`
+/// axes under `...` are numbered from the last one, so that they line up as in broadcasting.
 fn labels(text: &str, unnamed: usize) -> Vec<u8> {
     match text.split_once("...") {
         Some((before, after)) => {
@@ -54,7 +54,8 @@ fn labels(text: &str, unnamed: usize) -> Vec<u8> {
 }
 
 impl EinsumTerm {
-    /// Labels `x` by `text`, and takes the diagonal for each label that occurs more than once.
+    /// Labels the axes of `x` by `text`, its term of the `Einsum` equation, and takes the diagonal
+    /// for each label that occurs more than once.
     fn new(call: &OnnxNode<'_>, text: &str, x: Expr) -> Result<Self, Error> {
         let rank = x.shape().len();
         let labels = labels(text, rank.saturating_sub(labels(text, 0).len()));

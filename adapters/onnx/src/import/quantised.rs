@@ -103,8 +103,9 @@ fn for_rows(x: Expr) -> Expr {
     if x.shape().len() == 1 { x.unsqueeze(1) } else { x }
 }
 
-/// Codes minus their zero point, in f64, where sums of their products are exact. `spread` shapes
-/// the zero point to broadcast against the codes.
+/// The quantised values in input number `codes` minus their zero point in input number `zero`. The
+/// result is f64, where sums of products of such integers are exact. `spread` shapes the zero point
+/// to broadcast against the values.
 fn centred(
     call: &OnnxNode<'_>,
     [codes, zero]: [usize; 2],
@@ -114,24 +115,26 @@ fn centred(
     Ok(call.optional(zero)?.map_or(codes, |zero| codes - spread(zero.to_dtype(DType::F64))))
 }
 
-/// Converts sums of products of codes to `i32`, wrapping on overflow. They are rounded first: the
-/// budget gives every float sum a small error, so plain truncation would accept a result that is
-/// off by one.
+/// Converts integer dot products that were computed in f64 to `i32`, wrapping on overflow. They are
+/// rounded first: the error budget gives every float sum a small error, so plain truncation would
+/// accept a result that is off by one.
 fn as_int32(sums: Expr) -> Expr {
     sums.round().to_dtype(DType::I64).to_dtype(DType::I32)
 }
 
-/// The matrix product of two tensors of codes, minus their zero points. A vector counts as a row on
-/// the left and as a column on the right. The result keeps that added axis, so that per-row and
-/// per-column scales broadcast against it.
+/// The matrix product of two quantised tensors, minus their zero points. `a` and `b` each hold the
+/// input indices of a tensor and of its zero point.
+///
+/// A vector counts as a row on the left and as a column on the right. The result keeps that added
+/// axis, so that per-row and per-column scales broadcast against it.
 fn product(call: &OnnxNode<'_>, a: [usize; 2], b: [usize; 2]) -> Result<Expr, Error> {
     let (a, b) = (centred(call, a, for_rows)?, centred(call, b, |zero| zero)?);
     let matrix = |x: Expr, axis| if x.shape().len() == 1 { x.unsqueeze(axis) } else { x };
     Ok(matrix(a, 0).matmul(matrix(b, 1)))
 }
 
-/// Removes the axes that [`product`] added for vectors, as NumPy's `matmul` does. `a` and `b` are
-/// the input indices of the two factors.
+/// Removes from the matrix product `y` the axis of size 1 that [`product`] adds for a factor that
+/// is a vector, as NumPy's `matmul` does. `a` and `b` are the input indices of the two factors.
 fn without_added_axes(call: &OnnxNode<'_>, y: Expr, [a, b]: [usize; 2]) -> Result<Expr, Error> {
     let y = if call.value(a)?.shape().len() == 1 { y.squeeze(-2) } else { y };
     Ok(if call.value(b)?.shape().len() == 1 { y.squeeze(-1) } else { y })

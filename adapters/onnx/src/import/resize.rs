@@ -14,7 +14,7 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     matches!(name, "Resize" | "Upsample").then_some(resize)
 }
 
-/// The number of results of [`ResizedAxis::formulas`].
+/// The number of ways to compute an input coordinate that [`ResizedAxis::formulas`] tries.
 const FORMULAS: usize = 8;
 
 /// To undo its rounding errors, ONNX Runtime treats a coordinate within this distance of the
@@ -27,8 +27,8 @@ struct ResizedAxis {
     axis: usize,
     from: usize,
     to: usize,
-    /// The scale as `[numerator, denominator]`. Rounding a ratio of sizes could move a coordinate
-    /// across the boundary between two inputs.
+    /// The scale as `[numerator, denominator]`. It stays a fraction because rounding it could make
+    /// an output read the neighbouring input element.
     scale: [f64; 2],
     /// The start and end of ONNX's region of interest (`roi`), as fractions of the axis.
     part: [f64; 2],
@@ -163,8 +163,9 @@ impl ResizedAxis {
         (place as usize).min(self.from - 1)
     }
 
-    /// True if the scale and the step between coordinates are both powers of two, so that no
-    /// formula rounds. With `align_corners` or a crop, the step is not the scale's reciprocal.
+    /// True if the scale and the step between input coordinates are both powers of two, so that a
+    /// coordinate is exact however an engine computes it. With `align_corners` or a crop, the step
+    /// is not the scale's reciprocal.
     fn has_exact_scale(self, source: SourceCoordinate) -> bool {
         let factors = [self.scale[0] / self.scale[1], source.times / source.over];
         factors.iter().all(|&factor| factor.log2().round().exp2() == factor)
@@ -242,10 +243,10 @@ impl ResizedAxis {
         if let [ids] = &choices[..] {
             return Ok(call.take(x, self.axis, ids.iter().copied()));
         }
-        // The formulas disagree on some index, and a correct engine may follow any of them. An
-        // argmax over values that are equal within rounding makes that a tie, for which the budget
-        // tries each choice. An engine uses one formula for the whole axis, so one tie is enough.
-        // The f64 and eager references take the first choice.
+        // The formulas for the coordinate disagree on some index, and a correct engine may follow
+        // any of them. So choose by an argmax over values that are equal within rounding: the judge
+        // then tries each choice, and accepts any that fits. An engine uses one formula for the
+        // whole axis, so one argmax is enough. The f64 and eager references take the first choice.
         let chosen = rounded_ones(call, choices.len(), DType::F32).argmax_keepdim(0);
         let table =
             call.scope.integers(&Vec::from_iter(choices.iter().flatten().map(|&id| id as i64)));
@@ -264,12 +265,12 @@ impl ResizedAxis {
     ) -> Result<Expr, Error> {
         let scale =
             if call.flag("antialias") { (self.scale[0] / self.scale[1]).min(1.0) } else { 1.0 };
-        // The number of taps on each side of a coordinate.
+        // The number of input elements (taps) that an output reads on each side of its coordinate.
         let radius = if is_cubic { 2.0 } else { 1.0 } / scale;
         let reach = checked_len(&[radius.ceil() as usize, 2, self.to])? / (2 * self.to).max(1);
         // If rounding moves a coordinate across a whole number, the next input beyond the window
-        // gets a tiny weight, so it is an extra tap. The cubic kernel needs none, since its slope
-        // is zero at the edge of the window.
+        // gets a tiny weight, so that input is read too. The cubic kernel does not need it, since
+        // its slope is zero at the edge of the window.
         let has_outer_tap = !is_cubic && !self.has_exact_scale(source);
         let tap_count = 2 * reach + usize::from(has_outer_tap);
         let taps_of = |at| {
@@ -294,16 +295,16 @@ impl ResizedAxis {
         if call.flag("exclude_outside") || scale < 1.0 {
             weights = weights / weights.sum_keepdim(1);
         }
-        // An engine may multiply the weights of all axes together before it sums, so even an exact
-        // weight needs a rounding error.
+        // An engine may multiply the weights of all axes together before it sums, so the error
+        // budget has to allow for a rounding even of an exact weight.
         weights = weights * rounded_ones(call, 1, x.dtype());
         let (mut shape, tap_axis) = (x.shape(), self.axis + 1);
         shape.splice(self.axis..=self.axis, [self.to, tap_count]);
         let ids = places.into_iter().map(|place| self.clamped(place));
         let mut neighbours = call.take(x, self.axis, ids).reshape(&shape);
         if has_outer_tap {
-            // The extra tap has the exact weight 0. Zero an Inf or NaN there, or the output would
-            // be NaN.
+            // The extra input beyond the window has the exact weight 0. Zero an Inf or NaN there,
+            // or the output would be NaN.
             let is_inner = call.positions_along(neighbours, tap_axis).lt((2 * reach) as f64);
             neighbours =
                 (is_inner | neighbours.abs().lt(f64::INFINITY)).where_cond(neighbours, 0.0);
@@ -312,18 +313,18 @@ impl ResizedAxis {
     }
 }
 
-/// `count` values that are exactly 1, but to each of which the budget gives the error of a few
-/// roundings. Multiplying by one adds that error without changing the reference result.
+/// `count` values that are exactly 1, but to each of which the error budget gives the error of a
+/// few roundings. Multiplying by one widens the tolerance without changing the reference result.
 fn rounded_ones(call: &OnnxNode<'_>, count: usize, dtype: DType) -> Expr {
-    // Dividing a power of two by 3 rounds, and multiplying by 3 rounds back. The powers differ,
-    // because the budget may give equal values equal errors.
+    // Dividing a power of two by 3 rounds, and multiplying by 3 rounds back. The powers differ so
+    // that their errors are independent: the error budget may give equal values equal errors.
     let powers = (0..count).map(|exponent| f64::from(1 << exponent)).collect();
     let powers = call.scope.helper(HostTensor::from_f64(powers, [count], dtype));
     powers / 3.0 * 3.0 / powers
 }
 
-/// Keys' cubic convolution kernel. Its two pieces are clamped and added, since selecting one by a
-/// comparison would give the budget a discontinuity to resolve at distance 1.
+/// Keys' cubic convolution kernel. Its two pieces are clamped and added. Selecting one by a
+/// comparison would make the judge try both branches wherever the distance is within rounding of 1.
 fn cubic(distance: Expr, a: f64) -> Expr {
     let (near, far) = (distance.minimum(1.0), distance.clamp(1.0, 2.0));
     (near * (a + 2.0) - (a + 3.0)) * near * near

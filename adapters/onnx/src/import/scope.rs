@@ -15,9 +15,9 @@ pub(super) const MAX_INTEGER: i64 = 1 << 53;
 pub(crate) enum ImportedValue {
     /// A weight, or a value that follows from weights and shapes without rounding.
     Constant(HostTensor),
-    /// A value that follows from constants but was rounded, with the node and the output index that
-    /// produce it. A shape may depend on it, but the graph computes it again, so that the budget
-    /// accounts for its rounding error.
+    /// A value that was computed from constants at import time, but with rounding. The other fields
+    /// are the node and the output index that produce it. A shape may depend on it, but the graph
+    /// computes it again, so that the error budget accounts for its rounding.
     Rounded(HostTensor, Rc<proto::NodeProto>, usize),
     /// A model input whose values are known.
     Given(HostTensor),
@@ -56,9 +56,10 @@ pub(crate) struct ImportScope<'a> {
     values: RefCell<HashMap<String, ImportedValue>>,
     /// The expression of each value that has been used in the graph, so that it is added only once.
     entered: RefCell<HashMap<String, Expr>>,
-    /// The graph's inputs that hold the values of [`ImportedValue::Given`].
+    /// The graph's inputs that stand for model inputs with known values ([`ImportedValue::Given`]).
     given: RefCell<Vec<Expr>>,
-    /// The number of [`helper`](Self::helper) constants so far, for naming the next.
+    /// The number of constants that [`helper`](Self::helper) has added to the graph, for naming the
+    /// next.
     helpers: Cell<usize>,
     /// The values that are `int4` or `uint4` in the model, and are stored as bytes in the graph.
     pub nibbles: RefCell<HashSet<String>>,
@@ -72,7 +73,8 @@ impl<'a> ImportScope<'a> {
         Self { g, model, values, entered, given, helpers, bound, nibbles }
     }
 
-    /// Evaluates a value that depends only on constants and given inputs. `None` for any other.
+    /// Evaluates a value at import time if it depends only on constants and on model inputs whose
+    /// values are known. `None` for any other.
     pub fn fixed(&self, value: &ImportedValue) -> Result<Option<HostTensor>, Error> {
         match value.known() {
             Ok(x) => Ok(Some(x.clone())),
@@ -143,7 +145,7 @@ impl<'a> ImportScope<'a> {
         }
     }
 
-    /// Adds a [`helper`](Self::helper) constant that is a vector of `i64`.
+    /// Adds a constant vector of `i64` that the model does not have, such as indices, to the graph.
     pub fn integers(&self, values: &[i64]) -> Expr {
         self.helper(HostTensor::from_vec(values.to_vec(), [values.len()]))
     }

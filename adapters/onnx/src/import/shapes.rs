@@ -44,7 +44,8 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
     })
 }
 
-/// The number of elements in `shape`, or an error if that exceeds [`MAX_MADE`].
+/// The number of elements in `shape`. Fails above [`MAX_MADE`], so that a corrupt size in the file
+/// does not exhaust memory.
 pub(super) fn checked_len(shape: &[usize]) -> Result<usize, Error> {
     let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
     let count = count.filter(|&count| count <= MAX_MADE);
@@ -90,8 +91,8 @@ fn range(call: &OnnxNode<'_>) -> ImportResult {
     let len = checked_len(&[((limit - start) / step).ceil() as usize])?;
     let dtype = call.value(0)?.dtype();
     if len > 0 && dtype.is_float() && (start.fract() != 0.0 || step.fract() != 0.0) {
-        // An engine may compute `start + i * step` or keep adding `step`. The budget of a
-        // cumulative sum allows for both.
+        // An engine may compute `start + i * step` or keep adding `step`. The rounding-error budget
+        // of a cumulative sum allows for both.
         let start = call.x(0)?.reshape([1]);
         let steps = call.x(2)?.reshape([1]).broadcast_as([len - 1]);
         return one(Expr::cat(&[start, steps], 0).cumsum(0));

@@ -72,7 +72,8 @@ impl WindowAxis {
         (0..self.size).map(move |tap| place * self.stride + tap * self.dilation)
     }
 
-    /// Unfolds `axis` of `x` into two axes, `[places, size]`, with `fill` as the padding.
+    /// Unfolds `axis` of `x` into two axes: the window's position (`places`) and the element within
+    /// the window (`size`). `fill` is the padding value.
     fn windows(self, call: &OnnxNode<'_>, x: Expr, axis: usize, fill: f64) -> Expr {
         let padded = x.pad(axis as isize, self.before, self.after + self.stride, fill);
         let mut shape = x.shape();
@@ -126,8 +127,8 @@ fn convolve_nd(
 ) -> Result<Expr, Error> {
     let [first, rest @ ..] = slides else { bail!("its window has no axis") };
     if rest.len() > 1 {
-        // Remove the first spatial axis: its taps join the channels, and its window positions the
-        // batch.
+        // Remove the first spatial axis: unfold it, and merge the elements of a window into the
+        // channels and the window positions into the batch.
         let (shape, kernel) = (x.shape(), weight.shape());
         let order = Vec::from_iter([0, 2, 1].into_iter().chain(3..=shape.len() as isize));
         let planes = [&[shape[0] * first.places, shape[1] * first.size], &shape[3..]].concat();
@@ -195,7 +196,8 @@ fn conv_transpose(call: &OnnxNode<'_>) -> ImportResult {
     one(convolve_nd(call, x, swapped, call.optional(2)?, &slides)?)
 }
 
-/// An attribute that lists `len` sizes. `default` is also the least valid value.
+/// Reads the attribute `name`, which lists `len` sizes such as strides. `default` fills an absent
+/// list, and is also the least valid value.
 fn list(call: &OnnxNode<'_>, name: &str, len: usize, default: usize) -> Result<Vec<usize>, Error> {
     let list = call.ints(name).map_or(Ok(vec![default; len]), |list| sizes(&list))?;
     let fits = |&value: &usize| (default..1 << 31).contains(&value);

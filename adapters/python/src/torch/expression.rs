@@ -5,7 +5,8 @@ use tensor_parity::graph::{
     AttentionForm, Binary, Bitwise, Composite, Node, Op, Program, Reduction, Unary, Window,
 };
 
-/// True if `node` is a composite operation that PyTorch runs natively, and not decomposed.
+/// True if `node` is a composite operation, such as attention, that PyTorch runs as a whole, and
+/// not through the simpler operations that the graph decomposes it into.
 pub(super) fn is_native(node: &Node) -> bool {
     use Composite::*;
     match node.op() {
@@ -93,7 +94,8 @@ impl TorchExpression<'_> {
         &self.program.nodes()[self.node.operands()[position]]
     }
 
-    /// An operand for a place where PyTorch also accepts a Python number, so a scalar is a literal.
+    /// The Python text of an operand, for a place where PyTorch also accepts a number. A scalar
+    /// becomes a literal.
     fn number(&self, position: usize) -> Option<String> {
         let id = self.node.operands().get(position)?;
         Some(match self.operand(position).op() {
@@ -102,7 +104,8 @@ impl TorchExpression<'_> {
         })
     }
 
-    /// An operand for a place where PyTorch needs a tensor, so a scalar becomes `torch.full`.
+    /// The Python text of an operand, for a place where PyTorch needs a tensor. A scalar becomes
+    /// `torch.full`.
     fn tensor(&self, position: usize) -> Option<String> {
         let (text, operand) = (self.number(position)?, self.operand(position));
         let dtype = dtype(operand.dtype())?;
@@ -112,7 +115,7 @@ impl TorchExpression<'_> {
         })
     }
 
-    /// An optional operand as a tensor, or Python's `None` if it is not given.
+    /// The Python text of an optional tensor operand, which is `None` unless `is_given`.
     fn optional(&self, is_given: bool, position: usize) -> Option<String> {
         if is_given { self.tensor(position) } else { Some("None".into()) }
     }
@@ -124,7 +127,8 @@ impl TorchExpression<'_> {
             Binary::Add => format!("{a} + {b}"),
             Binary::Sub => format!("{a} - {b}"),
             Binary::Mul => format!("{a} * {b}"),
-            // PyTorch computes `number / tensor` as a reciprocal and a product, which rounds twice.
+            // With the operator `/`, PyTorch would compute `number / tensor` as a reciprocal and a
+            // product, which rounds twice.
             Binary::Div => format!("torch.div({a}, {b})"),
             Binary::Pow => format!("torch.pow({a}, {b})"),
             Binary::Maximum if is_bound => format!("{}.clamp_min({b})", self.tensor(0)?),
@@ -136,8 +140,8 @@ impl TorchExpression<'_> {
         })
     }
 
-    /// The native form of a composite. Its arguments start at operand 1, since operand 0 is its
-    /// decomposed result.
+    /// PyTorch's own call for a composite operation such as attention. Its arguments start at
+    /// operand 1, since operand 0 is the result of its decomposition into simpler operations.
     fn composite(&self, composite: Composite) -> Option<String> {
         let (x, last) = (self.tensor(1)?, self.node.operands().len() - 1);
         Some(match composite {

@@ -17,8 +17,9 @@ enum InductorSetting {
     Storing(fn(&Op) -> bool),
 }
 
-/// The optimisations that are switched off in turn to find the cause of a failure, each with its
-/// name and [`Switch::rank`]. Those that change all generated code rank highest and are tried last.
+/// Inductor's optimisations that are switched off in turn to find the cause of a failure, each with
+/// its name and its [`Switch::rank`], which orders the search. Those that change all generated code
+/// are tried last.
 const SWITCHES: [(&str, usize, InductorSetting); 7] = [
     ("pattern_matcher", 0, InductorSetting::Option(r#""pattern_matcher": False"#)),
     ("constant_folding", 0, InductorSetting::Option(r#""joint_graph_constant_folding": False"#)),

@@ -24,13 +24,14 @@ pub(super) fn function(
 
 struct FunctionBody<'a> {
     program: &'a Program,
-    /// For each node, whether PyTorch has to compute it.
+    /// For each node of the graph, whether PyTorch has to compute it. The inner steps of an
+    /// operation that PyTorch runs as a whole are not needed.
     needed: &'a [bool],
     is_stored: &'a dyn Fn(&Op) -> bool,
 }
 
 impl FunctionBody<'_> {
-    /// An assignment for each node that is set in `is_wanted`. Inputs and scalars need none.
+    /// A Python assignment for each node that is set in `is_wanted`. Inputs and scalars need none.
     fn statements(&self, is_wanted: &[bool], indent: &str) -> Result<String, Error> {
         let mut text = String::new();
         let nodes = self.program.nodes().iter().enumerate();

@@ -8,9 +8,9 @@ use crate::primitives::index::{BoundsGuard, LoopVar};
 enum AccessPattern {
     /// All lanes refer to the same element.
     Single,
-    /// The lanes are contiguous, and the guards hold for all of them or for none.
+    /// The lanes are contiguous in memory, and either all of them are in bounds or none is.
     Whole,
-    /// The lanes are contiguous, but the guards may exclude some at either end.
+    /// The lanes are contiguous in memory, but some at either end may be out of bounds.
     Partial,
     /// Each lane is accessed separately, as a gather or scatter.
     Scattered,
@@ -31,8 +31,8 @@ impl Renderer {
         }
     }
 
-    /// The range of lanes in which the guards hold, as the arguments `first, end`. Returns `None`
-    /// if those lanes may not be contiguous.
+    /// The C arguments `first, end` for the range of vector lanes that pass the bounds checks
+    /// `guards`. Returns `None` if those lanes may not be contiguous.
     pub fn lane_range(&mut self, guards: &[BoundsGuard]) -> Option<String> {
         let (mut first, mut end) = ("0".to_owned(), "LANES".to_owned());
         for guard in guards {
@@ -51,8 +51,8 @@ impl Renderer {
         Some(format!("{first}, {end}"))
     }
 
-    /// If `access` covers a whole contiguous vector, returns its address and the condition of its
-    /// guards, if it has any.
+    /// If `access` covers a whole contiguous vector, returns the C expressions for its address and
+    /// for its bounds check, if it has one.
     pub fn whole(&mut self, access: &BufferAccess) -> Option<(String, Option<String>)> {
         matches!(self.pattern(access), AccessPattern::Whole).then(|| {
             let start = self.index(&access.offset.without(LoopVar::Lane));
@@ -60,14 +60,15 @@ impl Renderer {
         })
     }
 
-    /// The arguments `buffer, start, first, end` of a partial load or store.
+    /// The C arguments `buffer, start, first, end` of a load or store of only the lanes
+    /// `first..end` of a vector.
     fn partial(&mut self, access: &BufferAccess) -> String {
         let start = self.index(&access.offset.without(LoopVar::Lane));
         let range = self.lane_range(&access.guards).expect("the pattern is partial");
         format!("{}, {start}, {range}", self.pointer(access.buffer))
     }
 
-    /// The C expression for one element of a buffer, and the condition of its guards, if any.
+    /// The C expressions for one element of a buffer, and for its bounds check, if it has one.
     fn element(&mut self, access: &BufferAccess) -> (String, Option<String>) {
         let offset = self.index(&access.offset);
         (format!("{}[{offset}]", self.pointer(access.buffer)), self.condition(&access.guards))
@@ -97,7 +98,8 @@ impl Renderer {
         }
     }
 
-    /// An expression that loads a vector and converts it to its working type (f32 or f64).
+    /// An expression that loads a vector and converts it to the type that it is computed in (f32 or
+    /// f64).
     pub fn load(&mut self, from: &BufferAccess) -> String {
         format!("widen_{}({})", from.dtype, self.load_raw(from))
     }

@@ -9,9 +9,10 @@ use crate::DType;
 use crate::compile::ir::{AttentionKernel, BufferAccess};
 use crate::primitives::index::LoopVar;
 
-/// Emits the load, logit and store functions, and the macros that all attention drivers use. The
-/// driver pads the queries and keys to multiples of `query_tile` and `key_tile`, and the padding
-/// reads as zero.
+/// Emits the functions that load attention's operands, compute a logit and store the result, and
+/// the macros with its sizes. The fixed loops in `attention.h` or `attention.cuh` call them. Those
+/// pad the queries and keys to multiples of `query_tile` and `key_tile`, and the padding reads as
+/// zero.
 pub(super) fn functions(
     out: &mut Renderer,
     attention: &AttentionKernel,

@@ -4,12 +4,13 @@
 use crate::compile::ir::{BufferAccess, KernelBody};
 use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
 
-/// The two dimensions of a matrix. Each is a loop variable, its true size, and its size when padded
-/// to whole tiles.
+/// How a tiled loop indexes a matrix: one dimension by element, and the other by vector. Each is
+/// given as its loop variable, its true size, and its size when padded to whole tiles.
 pub(super) struct VectorFrame {
     /// The dimension that is indexed element by element.
     pub single: (LoopVar, usize, usize),
-    /// The dimension that is indexed in vectors, as `Step * lanes + Lane`.
+    /// The dimension that is indexed in vectors. An element's index is `Step * lanes + Lane`, where
+    /// the loop variable `Step` counts vectors.
     pub vector: (LoopVar, usize, usize),
     pub lanes: usize,
 }
@@ -30,7 +31,8 @@ impl VectorFrame {
         BoundsGuard::new(self.position(var).expect("one of the two"), size)
     }
 
-    /// `access` in these coordinates, guarded so that the padding of both dimensions reads as zero.
+    /// Rewrites `access` for a loop that indexes one dimension by element and the other by vector.
+    /// It adds bounds checks, so that the padding of both dimensions to whole tiles reads as zero.
     pub fn access(&self, access: &BufferAccess) -> BufferAccess {
         access.substitute(
             &|var| self.position(var),
@@ -38,8 +40,8 @@ impl VectorFrame {
         )
     }
 
-    /// `body` in these coordinates, for one vector. Only the vector dimension is guarded, so the
-    /// caller must keep the `single` variable in range.
+    /// Rewrites `body` to compute one vector of the matrix. Only the `vector` dimension gets a
+    /// bounds check, so the caller must keep the `single` one in range.
     pub fn body(&self, body: &KernelBody) -> KernelBody {
         body.substitute(&|var| self.position(var), &[self.guard(self.vector)], |_| true)
     }

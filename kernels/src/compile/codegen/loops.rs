@@ -18,14 +18,14 @@ pub(super) struct AxisSplit {
     inner: Vec<usize>,
     /// The product of the sizes of the inner axes.
     pub len: usize,
-    /// Whether the inner axis is the reduction axis.
+    /// Whether the vectorised (inner) axis is the reduction axis.
     pub is_along_line: bool,
 }
 
 impl AxisSplit {
-    /// A vectorised reduction axis becomes the only inner axis. Otherwise, trailing axes are merged
-    /// for as long as no further index loses its constant stride, and beyond that until they have
-    /// `min_len` elements.
+    /// Chooses the inner axes, which are flattened and vectorised. A vectorised reduction axis
+    /// becomes the only one. Otherwise, trailing axes are merged for as long as that turns no
+    /// further strided access into a gather, and beyond that until they have `min_len` elements.
     pub fn new(loops: &LoopKernel, min_len: usize) -> Self {
         let line = loops.line.map(|line| line.axis);
         let axes: Vec<usize> = (0..loops.shape.len()).filter(|&axis| Some(axis) != line).collect();
@@ -65,29 +65,31 @@ fn coordinate(var: LoopVar, axes: &[usize], coordinates: &[IndexExpr]) -> Option
     axes.iter().position(|&axis| LoopVar::Axis(axis) == var).map(|at| coordinates[at].clone())
 }
 
-/// How a dialect divides the inner axes among threads and vectors.
+/// How the C or CUDA generator divides a loop kernel's vectorised axes among threads and vectors.
 pub(super) struct LaneLayout {
-    /// The number of threads that share one line.
+    /// The number of threads that reduce one row together. It is 1 on the CPU.
     pub workers: usize,
-    /// The number of vectors that each worker handles in one work item.
+    /// The number of vectors that each thread handles in one work item, which is a row or a part of
+    /// the flattened axes.
     pub steps: usize,
-    /// The limit on the vectors that a worker keeps from one pass for a later one. Above it, values
-    /// are recomputed.
+    /// The most vectors that a thread keeps from one pass over the reduction axis for a later pass.
+    /// If more would be needed, the values are recomputed instead.
     pub max_kept: usize,
 }
 
-/// A loop kernel, rewritten in the loop variables `Item`, `Worker`, `Step`, `Lane` and `Depth`, and
-/// split into passes.
+/// A loop kernel that is ready to be written as source: split into passes over its reduction axis,
+/// and indexed by work item (`Item`), thread within the item (`Worker`), vector (`Step`), `Lane`,
+/// and position on a reduction axis that is not vectorised (`Depth`).
 pub(super) struct LoopSchedule {
     pub items: usize,
     body: KernelBody,
     stages: Vec<ReductionStage>,
-    /// The values that one pass keeps in an array for a later pass.
+    /// The values that one pass over the reduction axis keeps in an array for a later pass.
     kept: BTreeSet<usize>,
-    /// Guards that hold in the lanes that are not past the end of the inner axes.
+    /// The bounds checks that mask off the lanes past the end of the vectorised axes.
     tail: Vec<BoundsGuard>,
     steps: usize,
-    /// The length of the reduction axis, if each lane reduces a separate line.
+    /// The length of the reduction axis, if each lane computes a separate reduction.
     depth: Option<usize>,
     is_along_line: bool,
 }
@@ -138,7 +140,8 @@ impl LoopSchedule {
         }
     }
 
-    /// Emits the code for one work item.
+    /// Emits the code for one work item: the share of the kernel's iterations that the variable
+    /// `item` selects.
     pub fn render(&self, out: &mut Renderer) {
         if self.is_along_line {
             return self.passes(out, "step", self.steps);
@@ -173,7 +176,8 @@ impl LoopSchedule {
         }
     }
 
-    /// Emits all stages. Each pass is a loop in which the variable `counter` runs over `0..len`.
+    /// Emits each pass over the reduction axis, and the work before it. A pass is a loop in which
+    /// the variable `counter` runs over `0..len`.
     fn passes(&self, out: &mut Renderer, counter: &str, len: usize) {
         let register = |id: usize| self.body.values[id].register;
         for &id in &self.kept {
@@ -241,7 +245,8 @@ impl LoopSchedule {
         }
     }
 
-    /// The pass that is least bound by memory, and so the best place for prefetches.
+    /// The pass over the reduction axis that is least bound by memory, and so the best place for
+    /// prefetches.
     fn busiest(&self) -> &ReductionStage {
         let has_traffic =
             |stage: &ReductionStage| !stage.stores_inside.is_empty() || stage.restored.is_empty();

@@ -12,7 +12,7 @@ use crate::compile::ir::{BufferAccess, MatmulKernel};
 use crate::primitives::MatmulPrecision;
 use crate::primitives::index::LoopVar;
 
-/// A driver's tile size. Each dimension is padded to a multiple of it.
+/// The tile size of a matmul's loops. Each dimension is padded to a multiple of it.
 #[derive(Clone, Copy)]
 pub(super) struct MatmulTile {
     pub rows: usize,
@@ -20,16 +20,17 @@ pub(super) struct MatmulTile {
     pub depth: usize,
 }
 
-/// How a generated load function hands an operand's vector to the driver.
+/// How a generated load function hands a vector of an operand to the matmul's tiled loops.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum OperandSink {
-    /// Returned in the working type (f32 or f64).
+    /// Returned in the type that the matmul computes in (f32 or f64).
     Returned,
     /// Copied without conversion to the shared memory at the parameter `to`.
     Staged,
 }
 
-/// The number of panels over all products of the kernel. A panel is one tile of `columns` columns.
+/// The number of panels (strips of `columns` columns) in the right operands of all matrix products
+/// that share this kernel.
 pub(super) fn panels(matmul: &MatmulKernel, columns: usize) -> usize {
     matmul.parts.iter().map(|part| part.columns.div_ceil(columns)).sum()
 }
@@ -41,10 +42,10 @@ pub(super) fn is_transposed(matmul: &MatmulKernel) -> bool {
     offset.stride(LoopVar::Depth) == Some(1) && offset.stride(LoopVar::Column) != Some(1)
 }
 
-/// Emits the macros that all matmul drivers use, the operand loads `KERNEL(left)` and
-/// `KERNEL(right)`, and the epilogue `KERNEL(finish)`. A quantised right operand gets no
-/// `KERNEL(right)`. In C, `KERNEL(right)` comes with `KERNEL(fetch)`, which prefetches the same
-/// vector.
+/// Emits what the fixed, tiled loops of a matmul need: macros with its sizes, the operand loads
+/// `KERNEL(left)` and `KERNEL(right)`, and the epilogue `KERNEL(finish)`. A quantised right operand
+/// gets no `KERNEL(right)`. In C, `KERNEL(right)` comes with `KERNEL(fetch)`, which prefetches the
+/// same vector.
 pub(super) fn functions(
     out: &mut Renderer,
     matmul: &MatmulKernel,
@@ -84,8 +85,9 @@ pub(super) fn functions(
         };
         out.line(statement);
     };
-    // Emits a branch for each product, selected by `counter`, which counts in units of `unit`
-    // columns. In the code that `inside` emits, `counter` is relative to that product's start.
+    // Emits a branch for each of the matrix products that share this kernel, whose columns lie side
+    // by side. `counter` selects the branch, and counts in units of `unit` columns. In the code
+    // that `inside` emits, it is relative to that product's start.
     let by_part =
         |out: &mut Renderer, counter: &str, unit: usize, inside: &dyn Fn(&mut Renderer, usize)| {
             let mut start = 0;

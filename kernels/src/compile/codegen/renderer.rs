@@ -12,7 +12,8 @@ pub(super) enum Dialect {
     Cuda,
 }
 
-/// The source text of one kernel, under construction. Value `i` of a body is named `v{i}`.
+/// The source text of one kernel, under construction. The IR value with index `i` becomes the
+/// variable `v{i}`.
 pub(super) struct Renderer {
     pub dialect: Dialect,
     pub lanes: usize,
@@ -64,8 +65,8 @@ impl Renderer {
         self.macros.push((name, value.to_string()));
     }
 
-    /// Defines the macros by which a driver names the working type `register` (f32 or f64), its
-    /// vectors and its functions.
+    /// Defines the macros by which the fixed matmul and attention headers name the type that they
+    /// compute in (`register`, f32 or f64), its vectors and its functions.
     pub fn define_working_type(&mut self, register: DType) {
         self.define("REAL(name)", format!("name##_{register}"));
         self.define("SCALAR", format!("{register}_t"));
@@ -136,7 +137,8 @@ impl Renderer {
         }
     }
 
-    /// A C condition that is true if all guards hold, or `None` if there are no guards.
+    /// A C condition that is true if all the bounds checks `guards` pass, or `None` if there are
+    /// none.
     pub fn condition<'a>(
         &mut self,
         guards: impl IntoIterator<Item = &'a BoundsGuard>,
@@ -147,7 +149,8 @@ impl Renderer {
         (!tests.is_empty()).then(|| tests.join(" && "))
     }
 
-    /// An expression that gives `a` in the lanes where the guards hold, and `b` in the others.
+    /// An expression that gives `a` in the vector lanes that pass the bounds checks `guards`, and
+    /// `b` in the others.
     pub fn choose(&mut self, guards: &[BoundsGuard], register: DType, a: &str, b: &str) -> String {
         if guards.iter().any(|guard| guard.index.uses(LoopVar::Lane)) {
             return format!("select_{register}({}, {a}, {b})", self.mask(guards, register));
@@ -155,7 +158,8 @@ impl Renderer {
         self.condition(guards).map_or_else(|| a.to_owned(), |test| format!("{test} ? {a} : {b}"))
     }
 
-    /// An expression that is 1 in the lanes where the guards hold, and 0 in the others.
+    /// An expression that is 1 in the vector lanes that pass the bounds checks `guards`, and 0 in
+    /// the others.
     fn mask(&mut self, guards: &[BoundsGuard], register: DType) -> String {
         if let Some(range) = self.lane_range(guards) {
             return format!("between_{register}({range})");

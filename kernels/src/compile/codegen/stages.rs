@@ -22,9 +22,9 @@ pub(super) struct ReductionStage {
     pub reductions: Vec<usize>,
 }
 
-/// Splits `body` into stages. `line` is the loop variable of the reduction axis, if there is one.
-/// If `keeps` is true, a value that several passes need is kept from the first, instead of
-/// recomputed in each.
+/// Splits `body` into stages, each with one pass over the reduction axis. `line` is the loop
+/// variable of that axis, if there is one. If `keeps` is true, a value that several passes need is
+/// kept from the first, instead of recomputed in each.
 pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> Vec<ReductionStage> {
     let mut analysis = StageAnalysis { body, line, known: vec![None; body.values.len()] };
     let stores: Vec<ValueStage> = (body.stores.iter())
@@ -58,13 +58,15 @@ pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> V
 
 #[derive(Clone, Copy, Default)]
 struct ValueStage {
-    /// The first stage in which the value can be computed.
+    /// The first stage (pass over the reduction axis) in which the value can be computed, once the
+    /// reductions that it reads have finished.
     stage: usize,
     /// Whether the value changes along the reduction axis.
     varies: bool,
 }
 
-/// Works out the [`ValueStage`] of each value, and caches it in `known`.
+/// Works out in which pass over the reduction axis each value can be computed, and caches that in
+/// `known`.
 struct StageAnalysis<'a> {
     body: &'a KernelBody,
     line: Option<LoopVar>,
@@ -92,11 +94,13 @@ impl StageAnalysis<'_> {
     }
 }
 
-/// The stages under construction.
+/// The state while a kernel's values are assigned to its stages, the passes over the reduction
+/// axis.
 struct EmissionOrder<'a> {
     analysis: StageAnalysis<'a>,
     keeps: bool,
-    /// The latest stage in which each value was made available.
+    /// For each value, the latest stage (pass over the reduction axis) in which it was computed or
+    /// reloaded.
     computed_in: Vec<Option<usize>>,
     stages: Vec<ReductionStage>,
 }
@@ -106,12 +110,14 @@ impl EmissionOrder<'_> {
         self.stages.last_mut().expect("a stage is open")
     }
 
-    /// Makes a value available in the current stage.
+    /// Makes value `id` available in the current pass over the reduction axis: reloads it if an
+    /// earlier pass can keep it, and otherwise schedules it after its operands.
     fn require(&mut self, id: usize) {
         let (number, varies) = (self.stages.len() - 1, self.analysis.stage_of(id).varies);
         let earlier = self.computed_in[id].replace(number);
         let instruction = &self.analysis.body.values[id].instruction;
-        // A bounds mask is used through its guards, and is cheaper to recompute than to keep.
+        // A bounds mask is cheaper to recompute than to keep, and a select on it tests the bounds
+        // directly.
         let is_kept = self.keeps && !matches!(instruction, IrInstruction::Inside(_));
         match earlier {
             Some(stage) if stage == number || !varies => {}

@@ -24,25 +24,26 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
-/// The name of the file that a build must leave in its folder.
+/// The name under which a build must leave its result, such as a shared library, in its folder.
 pub(crate) const PRODUCT: &str = "product";
 const SEAL: &str = "seal";
 const RECORD: &str = "reads";
-/// The prefix of a pointer file's name.
+/// The prefix of the name of a pointer file, which names the latest cache entry for one key.
 const POINTER: &str = "latest-";
 /// The prefix of the name of a folder whose build has not finished.
 const BUILDING: &str = "building-";
-/// An entry that was used more recently than this may still be in use by another process.
+/// A cache entry that was used more recently than this is never evicted, since another process may
+/// still be using it.
 const IN_USE: Duration = Duration::from_secs(600);
 
 /// A built file, from the cache or from a new build.
 pub(crate) struct CacheEntry {
     pub path: PathBuf,
-    /// The files that the build read. Anything built from this product depends on them too.
-    /// Only the emulator uses this field, since only it links one product into another.
+    /// The files that the build read. Anything built from its result depends on them too. Only the
+    /// CUDA emulator uses this field, since only it links one cached file into another.
     #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
     pub reads: BuildInputs,
-    /// Keeps the product's temporary folder alive if it could not be moved into the cache.
+    /// Keeps the built file's temporary folder alive if it could not be moved into the cache.
     _temporary: Option<TempDir>,
 }
 
@@ -55,7 +56,8 @@ struct UncachedBuild {
 }
 
 impl UncachedBuild {
-    /// Runs `build` in a new temporary folder within `parent`, and adds the record and the seal.
+    /// Runs `build` in a new temporary folder within `parent`. Then adds the two files by which a
+    /// cache entry is validated: the list of files that the build read, and the key with checksums.
     fn new(parent: &Path, key: &str, build: impl Fn(&Path) -> Result<BuildInputs>) -> Result<Self> {
         let cannot = |error| {
             Error::new(format_args!("cannot build a kernel in {}: {error}", parent.display()))
@@ -82,8 +84,9 @@ impl UncachedBuild {
     }
 }
 
-/// Returns the product for `key`, and builds it first if the cache has no valid entry. `build` is
-/// given an empty folder, and returns the files that it read.
+/// Returns the built file for `key`, and builds it first if the cache has no valid entry. `build`
+/// is given an empty folder, must write the file [`PRODUCT`] there, and returns the files that it
+/// read.
 pub(crate) fn fetch(
     toolchain: &Toolchain,
     key: &str,
@@ -117,7 +120,7 @@ pub(crate) fn fetch(
     Ok(CacheEntry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
 }
 
-/// The folder of the entry that a pointer file names.
+/// The folder of the latest cache entry for a key, whose name the key's `pointer` file holds.
 fn target(pointer: &Path) -> Option<PathBuf> {
     Some(pointer.with_file_name(fs::read_to_string(pointer).ok()?))
 }
@@ -142,7 +145,7 @@ pub(crate) fn list(folder: &Path) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
-/// Removes everything but the product from the folder of a build.
+/// Removes everything but the built file, [`PRODUCT`], from the folder of a build.
 #[cfg(builds_cuda)]
 pub(crate) fn keep_only_product(folder: &Path) {
     for path in list(folder).map(|entry| entry.path()).filter(|path| !path.ends_with(PRODUCT)) {
@@ -201,7 +204,9 @@ fn hash(bytes: &[u8]) -> u64 {
     hasher.finish()
 }
 
-/// The contents that the seal file of `folder` should have.
+/// What the seal file of the cache entry in `folder` should hold: checksums of the built file and
+/// of `record`, the list of files that the build read, and then the whole key. It exposes damage
+/// and hash collisions.
 fn seal(folder: &Path, key: &str, record: &str) -> std::io::Result<String> {
     let product = fs::read(folder.join(PRODUCT))?;
     Ok(format!("{:016x} {:016x}\n{key}", hash(&product), hash(record.as_bytes())))
@@ -214,8 +219,8 @@ fn sealed_record(folder: &Path, key: &str) -> Option<String> {
     (seal(folder, key, &record).ok()? == found).then_some(record)
 }
 
-/// Removes the least recently used entries until the rest fit into `limit` bytes. Also removes the
-/// folders of killed builds, and pointer files whose entry is gone.
+/// Removes the least recently used cache entries until the rest fit into `limit` bytes. Also
+/// removes the folders of killed builds, and the files that still point to a removed entry.
 fn trim(root: &Path, limit: u64) {
     let age = |file: fs::Metadata| Some(file.modified().ok()?.elapsed().unwrap_or_default());
     let describe = |entry: fs::DirEntry| {

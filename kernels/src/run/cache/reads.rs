@@ -10,9 +10,9 @@ use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// A file up to this size is identified by a hash of its contents, and a larger one by its
-/// metadata. Large files are mostly compilers and libraries, which would take longer to read than a
-/// kernel takes to build.
+/// To detect changes, a file up to this size is identified by a hash of its contents, and a larger
+/// one by its metadata. Large files are mostly compilers and libraries, which would take longer to
+/// read than a kernel takes to build.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
 
 /// The files that a build read, and the paths where it looked for a file and found none. A new file
@@ -21,7 +21,7 @@ const MAX_HASHED_BYTES: u64 = 1 << 20;
 pub(crate) struct BuildInputs {
     found: BTreeSet<PathBuf>,
     missing: BTreeSet<PathBuf>,
-    /// True if the build may have read more than is listed. Its product is then not cached.
+    /// True if the build may have read more than is listed. Its result is then not cached.
     is_incomplete: bool,
 }
 
@@ -47,7 +47,7 @@ impl BuildInputs {
         let below_search =
             |file| search.iter().filter_map(move |folder| Path::strip_prefix(file, folder).ok());
         // Each file's path relative to a search folder. These cover the headers that were named by
-        // a macro or on the command line, which the scan below cannot see.
+        // a macro or on the command line, which the scan for `#include` lines below cannot see.
         let names: Vec<&Path> = files.iter().flat_map(|file| below_search(file)).collect();
         let mut wanted: BTreeSet<PathBuf> = names.iter().map(PathBuf::from).collect();
         let mut reads = Self { found: files.iter().cloned().collect(), ..Self::default() };
@@ -119,8 +119,8 @@ impl BuildInputs {
         Self { is_incomplete: self.is_incomplete || other.is_incomplete, ..self }
     }
 
-    /// Drops the paths inside the build's own `folder`. Those files are determined by the key, and
-    /// the folder is about to be renamed.
+    /// Drops the paths inside the build's own `folder`. Those files are determined by the cache
+    /// key, and the folder is about to be renamed.
     pub(super) fn outside(self, folder: &Path) -> Self {
         let outside = |path: PathBuf| {
             let Ok(within) = path.strip_prefix(folder) else { return Some(path) };
@@ -131,8 +131,9 @@ impl BuildInputs {
         Self { found, missing, ..self }
     }
 
-    /// Serialises the state of the files. Returns `None` if the list is incomplete, or if a file
-    /// may have changed since the build began at `start`.
+    /// Serialises the state of the files that a build read, to be stored with its cache entry.
+    /// Returns `None` if the list is incomplete, or if a file may have changed since the build
+    /// began at `start`.
     pub(super) fn record(&self, start: SystemTime) -> Option<String> {
         if self.is_incomplete {
             return None;
@@ -148,13 +149,15 @@ impl BuildInputs {
         serde_json::to_string(&record).ok()
     }
 
-    /// Parses a [`record`](Self::record). Returns `None` if any file has changed, appeared or gone.
+    /// Parses the list of a build's files that [`record`](Self::record) wrote. Returns `None` if
+    /// any has since changed, appeared or gone, which makes the build out of date.
     pub(super) fn if_unchanged(record: &str) -> Option<Self> {
         let mut reads = Self::default();
         for (path, recorded) in serde_json::from_str::<Fingerprints>(record).ok()? {
             match (recorded, path.metadata()) {
                 (None, Err(_)) => reads.missing.insert(path),
-                // The file predates the build, so any later edit would have changed its stamp.
+                // The file predates the build, so any later edit would have changed its inode, size
+                // or timestamps.
                 (Some(old), Ok(file)) if old.stamp == stamp(&file) => reads.found.insert(path),
                 (Some(old), Ok(_)) if old.fingerprint == fingerprint(&path)? => {
                     reads.found.insert(path)

@@ -1,4 +1,4 @@
-//! Runs a compiled plan on the CPU. It generates C, builds that with the system's compiler, and
+//! Runs a compiled program on the CPU. It generates C, builds that with the system's compiler, and
 //! loads the library into this process.
 
 mod machine;
@@ -19,23 +19,23 @@ use std::sync::Arc;
 /// to compute, and the thread's scratch memory.
 type KernelFn = unsafe extern "C" fn(*const *mut u8, i64, i64, *mut u8);
 
-/// A kernel's work items are split into pieces of about this many vector instructions, which is
-/// enough to outweigh the cost of taking a piece from the queue.
+/// A kernel's work is split among threads in pieces of about this many vector instructions, which
+/// is enough to outweigh the cost of taking a piece from the queue.
 const PIECE_COST: usize = 20_000;
 
-/// The most pieces for each thread. With this many, a thread that falls behind delays the others
-/// little.
+/// The most pieces of a kernel's work for each thread. With this many, a thread that falls behind
+/// delays the others little.
 const PIECES_PER_THREAD: usize = 32;
 
 struct LoadedKernel {
     entry: KernelFn,
-    /// The memory slot of each of the kernel's buffers.
+    /// For each of the kernel's buffers, the index of its memory in [`Executable::slots`].
     slots: Vec<usize>,
     size: CpuWorkSize,
     pieces: usize,
 }
 
-/// A plan that is ready to run.
+/// A compiled program whose kernels are built and loaded, ready to run on the CPU.
 pub struct Executable {
     kernels: Vec<LoadedKernel>,
     slots: Vec<MemorySlot>,
@@ -81,7 +81,8 @@ impl Executable {
         &self.sources
     }
 
-    /// Runs the kernels on `inputs`, and returns the plan's results.
+    /// Runs the kernels on `inputs`. Returns the program's outputs, followed by any intermediate
+    /// results that it was compiled to keep for diagnosis.
     pub fn run(&self, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         let inputs = MemorySlot::dense_inputs(&self.slots, inputs)?;
         let mut blocks = memory::blocks(&self.slots, self.spare_blocks.take().unwrap_or_default());
@@ -122,17 +123,17 @@ impl Executable {
                     [piece, piece + 1].map(|piece| (piece * size.items / pieces) as i64);
                 buffers.clear();
                 buffers.extend(slots.iter().map(|&slot| addresses.0[slot]));
-                // SAFETY: the buffers have the sizes that the verified plan was made for, and
-                // earlier phases have written those that this kernel reads. Inputs are only read.
-                // Work items write disjoint elements, except in taps, where several may write the
-                // same value.
+                // SAFETY: the buffers have the sizes that the kernels were compiled and verified
+                // for, and earlier kernels have written those that this one reads. Inputs are only
+                // read. Work items write disjoint elements, except in the intermediate results that
+                // are kept for diagnosis, where several may write the same value.
                 unsafe { entry(buffers.as_ptr(), first, end, scratch.as_mut_ptr()) };
             }
         });
     }
 }
 
-/// The address of each slot's memory.
+/// The address of the memory of each [`MemorySlot`], in a form that threads can share.
 struct SlotAddresses(Vec<*mut u8>);
 
 // SAFETY: the pointers are only passed to kernels. `launch` explains why their accesses are safe.

@@ -1,4 +1,4 @@
-//! Runs a job on a GPU, through cudarc.
+//! Runs a sequence of CUDA kernel launches on a GPU, through cudarc.
 
 use super::{Argument, Buffer, Job, Launch, nvrtc, signature};
 use crate::run::Toolchain;
@@ -11,8 +11,9 @@ use cudarc::driver::{
 use cudarc::nvrtc::Ptx;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
-/// The number of bytes of sentinel values on each side of every buffer. An out-of-bounds read of
-/// floats then gives NaN, and an out-of-bounds write is detected.
+/// The size in bytes of the guard region on each side of every buffer. It is filled with the
+/// marker, a NaN in float types, so an out-of-bounds read of floats gives NaN, and an out-of-bounds
+/// write is detected.
 const GUARD: usize = 16 << 10;
 
 /// The first GPU.
@@ -22,8 +23,8 @@ pub struct Device {
     pub name: String,
     /// The card's compute capability, as major and minor version.
     pub capability: (i32, i32),
-    /// Lets one job run at a time, since a fault ends all work in a context. It holds a description
-    /// of the first fault, after which the context is unusable.
+    /// Lets one test use the GPU at a time, since a fault ends all work in a context. It holds a
+    /// description of the first fault, after which the context is unusable.
     turn: Mutex<Option<String>>,
 }
 
@@ -91,8 +92,8 @@ impl Device {
         loaded.results()
     }
 
-    /// Builds a job and copies its buffers to the device. No other job can run until the result is
-    /// dropped.
+    /// Builds a job's kernels and copies its buffers to the device. No other job can run until the
+    /// result is dropped.
     pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<LoadedJob<'a>> {
         job.check()?;
         let card = 10 * self.capability.0 + self.capability.1;
@@ -189,7 +190,8 @@ impl LoadedJob<'_> {
         })
     }
 
-    /// Copies the results back. Fails if a kernel wrote to a guard region or a read-only buffer.
+    /// Copies the results back. Fails if a kernel wrote just outside a buffer, or to a read-only
+    /// one.
     pub fn results(&self) -> Result<Vec<HostTensor>> {
         let mut contents = vec![];
         for (buffer, memory) in self.job.buffers.iter().zip(&self.memory) {

@@ -26,13 +26,14 @@ pub struct Job {
 pub struct Buffer {
     /// The buffer's name in error messages.
     pub name: String,
-    /// The element type, which determines the sentinel value and the indices in error messages.
+    /// The element type. It determines the marker value that fills unwritten memory, and the
+    /// indices in error messages.
     pub dtype: DType,
     /// The size in bytes.
     pub bytes: usize,
     /// What the buffer is for.
     pub role: Role,
-    /// True if the buffer starts as zeros instead of sentinel values.
+    /// True if the buffer starts as zeros instead of the marker value for unwritten memory.
     pub is_zeroed: bool,
 }
 
@@ -134,7 +135,8 @@ impl Buffer {
         }
     }
 
-    /// `bytes` bytes of the sentinel value of the buffer's dtype.
+    /// `bytes` bytes of the marker, the value that stands for unwritten memory in the buffer's
+    /// dtype.
     pub fn unwritten(&self, bytes: usize) -> Vec<u8> {
         marker::bytes(self.dtype, bytes / self.dtype.size())
     }

@@ -21,13 +21,13 @@ pub use source::Defined;
 use crate::compile::{CompiledPlan, MemorySlot, codegen};
 use crate::{HostTensor, Result};
 
-/// A hash of all files in this folder. It is part of the cache keys, since this code transforms a
-/// source before the compiler sees it.
+/// A hash of all files in `run/cuda`. It is part of the cache key of a built CUDA kernel, since
+/// this code transforms a source before the compiler sees it.
 #[cfg(builds_cuda)]
 const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 
-/// Generates CUDA for a plan, and returns the job that runs it on `inputs`. Set `has_tensor_cores`
-/// only for sm_80 or later.
+/// Generates CUDA for a compiled program, and returns the buffers and launches that run it on
+/// `inputs`. Set `has_tensor_cores` only for sm_80 or later.
 pub fn job(plan: &CompiledPlan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
     let inputs = MemorySlot::dense_inputs(&plan.slots, inputs)?;
     let (source, calls) = codegen::cuda::generate(plan, has_tensor_cores);

@@ -76,8 +76,8 @@ pub fn build(
         let reads = source.build(&kernels, &target, (folder, toolchain), |text, kernels| {
             let text = with_prelude(text, kernels);
             let Module { cubin, ptx, log, symbols } = nvrtc.compile(&text, &options, kernels)?;
-            // The product holds the module's parts, separated by NUL bytes. The cubin comes last,
-            // since only it can contain NUL.
+            // The cached file holds the module's parts, separated by NUL bytes. The cubin comes
+            // last, since only it can contain NUL.
             let parts = [symbols.join(" ").into_bytes(), log.into(), ptx.into(), cubin];
             cache::write(folder, cache::PRODUCT, parts.join(&0))?;
             let search: Vec<_> = nvrtc.includes.iter().map(|folder| here.join(folder)).collect();
@@ -111,8 +111,8 @@ fn virtual_headers() -> Vec<(&'static str, String)> {
     empty.map(|name| (name, String::new())).chain(CPP_HEADERS.split(' ').map(forwarded)).collect()
 }
 
-/// Adds to a source the declarations that nvcc provides implicitly, and the signature variables of
-/// its kernels.
+/// Adds to a source the declarations that nvcc provides implicitly. Also adds a variable for each
+/// of its `kernels` that records the parameter types, so that a launch's arguments can be checked.
 fn with_prelude(text: &str, kernels: &[&str]) -> String {
     let before =
         [headers::VERSION, headers::LIMITS, include_str!("source/standard.cuh"), signature::HEADER];
@@ -220,7 +220,8 @@ impl Nvrtc {
             let include = |folder: &PathBuf| format!("--include-path={}", folder.display());
             options.extend(self.includes.iter().map(include));
         }
-        // A slice has no host code, but its `constexpr` functions may lack `__device__`.
+        // Source that was cut down to what its kernels need has no host code, but its `constexpr`
+        // functions may lack `__device__`.
         options.extend(is_sliced.then(|| "--device-as-default-execution-space".into()));
         options
     }
@@ -275,7 +276,8 @@ impl Nvrtc {
         let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
         // SAFETY: the signatures are nvrtc.h's, and each buffer has the size that NVRTC asked for.
         unsafe {
-            // NVRTC drops unreferenced variables, so the signature variables are named too.
+            // NVRTC drops unreferenced variables, so those that record each kernel's parameter
+            // types are named too.
             let variable =
                 |at| CString::new(format!("&{}", signature::variable(at))).unwrap_or_default();
             let variables: Vec<CString> = (0..kernels.len()).map(variable).collect();

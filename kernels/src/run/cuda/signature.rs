@@ -11,7 +11,8 @@ use crate::tensor::dtype::{self, DTypeKind};
 use crate::{DType, Result, bail, ensure};
 use std::fmt::Write;
 
-/// The C++ header that must be compiled before the [`definitions`].
+/// The C++ header that defines `Signature`, a record of a kernel's parameter types. It must be
+/// compiled before the [`definitions`].
 pub(super) const HEADER: &str = include_str!("signature.cuh");
 
 /// The sizes of the fields of `Signature` in signature.cuh.
@@ -19,7 +20,7 @@ const MARK_BYTES: usize = 32;
 const NAMES_BYTES: usize = 1024;
 const PARAMETER_BYTES: usize = 6;
 
-/// The name of the variable that holds the signature of the kernel at this position in
+/// The name of the C++ variable that records the parameter types of the kernel at this position in
 /// [`Job::kernels`].
 pub(super) fn variable(kernel: usize) -> String {
     format!("parity_signature_{kernel}")
@@ -42,8 +43,8 @@ pub(super) fn address(kernel: &str) -> String {
     }
 }
 
-/// C++ source that defines the signature variable of each of the `kernels` in `text`, with
-/// `attribute` before each definition.
+/// C++ source that defines a variable for each of the `kernels` in `text`, in which the compiler
+/// records its parameter types. `attribute`, such as `__device__`, goes before each definition.
 pub(super) fn definitions(text: &str, kernels: &[&str], attribute: &str) -> String {
     let (tokens, mut out) = (tokens::tokenize(text), String::new());
     for (at, kernel) in kernels.iter().enumerate() {
@@ -103,13 +104,15 @@ pub fn check(job: &Job, source: usize, program: &[u8]) -> Result<()> {
 struct KernelParameter<'a> {
     name: Option<&'a str>,
     bytes: usize,
-    /// One of the letters that `Shape` in signature.cuh lists.
+    /// The kind of the parameter's type, as one of the letters that `Shape` in signature.cuh lists,
+    /// such as `p` for a pointer.
     kind: u8,
-    /// For a pointer, the letter and the size in bytes of the type that it points to.
+    /// For a pointer, the type that it points to: its letter, as in `kind`, and its size in bytes.
     pointee: (u8, u8),
 }
 
-/// Finds and parses the signature of kernel number `kernel` in a built program.
+/// Reads the parameters of kernel number `kernel` from the bytes of a built program, where the
+/// variable that records them starts with a unique string.
 fn read(program: &[u8], kernel: usize) -> Option<Vec<KernelParameter<'_>>> {
     let mark = mark(kernel);
     let start = program.windows(MARK_BYTES).position(|bytes| bytes == mark.as_bytes())?;

@@ -9,7 +9,8 @@ pub(crate) fn prerequisites(rules: &str) -> Option<Vec<String>> {
     Some(list.split_ascii_whitespace().map(|path| path.replace('\0', " ")).collect())
 }
 
-/// The header search folders in the output of `-v`, including those that do not exist yet.
+/// The header search folders that gcc or clang lists with `-v`, including those that do not exist
+/// yet.
 pub(super) fn search_folders(log: &str) -> Option<Vec<&str>> {
     const ABSENT: &str = "ignoring nonexistent directory \"";
     let (_, rest) = log.split_once("search starts here:")?;
@@ -19,7 +20,8 @@ pub(super) fn search_folders(log: &str) -> Option<Vec<&str>> {
     Some(searched.chain(absent).collect())
 }
 
-/// The programs that ran according to the output of `-v`. This sees through wrapper scripts.
+/// The programs that gcc or clang ran, according to its output with `-v`. This sees through wrapper
+/// scripts.
 pub(super) fn programs(log: &str) -> impl Iterator<Item = &str> {
     log.lines().filter_map(|line| match line.strip_prefix(" \"") {
         Some(quoted) => quoted.split('"').next(),

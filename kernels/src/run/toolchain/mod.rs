@@ -28,7 +28,7 @@ pub enum InstructionSet {
 pub struct Toolchain {
     /// The folder in which built kernels are cached. If it is `None`, each build is temporary.
     pub cache: Option<PathBuf>,
-    /// The size that the cache is trimmed to.
+    /// The size in bytes that the cache of built kernels is trimmed to.
     pub cache_bytes: u64,
     /// The C compiler, and any arguments that it always takes.
     pub cc: Vec<String>,

@@ -8,21 +8,23 @@ use super::{Packed, Quant};
 use half::f16;
 use std::iter::{repeat, repeat_n};
 
-/// The unpacked codes, scales and minimums of all blocks of a tensor.
+/// The unpacked quantised values (codes), scales and minimums of all blocks of a tensor.
 struct DecodedBlocks {
     codes: Vec<i16>,
-    /// Each group's scale, already multiplied by its block's scale.
+    /// The scale of each group (sub-block), already multiplied by its block's scale.
     scales: Vec<f32>,
-    /// Each group's minimum, already multiplied by its block's. Empty if the format has none.
+    /// The minimum of each group (sub-block), already multiplied by its block's. Empty if the
+    /// format has none.
     minimums: Vec<f32>,
-    /// The number of codes in a group.
+    /// The number of values in a group, the part of a block that shares a scale and a minimum.
     group: usize,
 }
 
 impl DecodedBlocks {
     fn new(layout: BlockLayout, bytes: &[u8]) -> Self {
         let groups = layout.len / layout.group;
-        // For each group: `sign` times its block's `float` times its own integer in `fields`.
+        // Decodes a scale or minimum for each group (sub-block): `sign` times its block's `float`
+        // times its own integer in `fields`.
         let of_groups = |float: FloatField, sign: f32, fields: Option<IntegerFields>| {
             let integers = match fields {
                 Some(fields) => fields.read(groups, layout, bytes),
@@ -97,9 +99,10 @@ pub(super) fn values(quant: Quant, bytes: &[u8]) -> Vec<f32> {
     DecodedBlocks::new(layout::of(quant), bytes).values()
 }
 
-/// For each value, the offset of its group: what a code with all bits zero dequantises to. Kernels
-/// factor this offset out of their dot products, and multiply it by the sum that a `Q8_1` block of
-/// activations stores. Returns `None` for formats whose kernels do not use that sum.
+/// For each value of a quantised tensor, its offset: what it would dequantise to if its stored bits
+/// were all zero. Kernels factor this offset out of their dot products, and multiply it by the sum
+/// that a `Q8_1` block of activations stores. Returns `None` for formats whose kernels do not use
+/// that sum.
 pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
     let layout = layout::of(quant);
     let CodeEncoding::Biased(zero) = layout.codes.meaning else { return None };
@@ -114,17 +117,20 @@ pub(crate) fn offsets(quant: Quant, bytes: &[u8]) -> Option<Vec<f32>> {
 /// A typical bug in a kernel's dequantisation.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum DecodingFault {
-    /// The low and high nibbles of each byte of codes are swapped.
+    /// The low and high nibbles of each byte of quantised values are swapped.
     SwappedNibbles,
-    /// The two nibbles of a byte are read as consecutive values.
+    /// The two nibbles of a byte are read as consecutive values, though the format stores values
+    /// that lie further apart in them.
     InterleavedNibbles,
     /// Each block uses the scale of the block this many positions later.
     BlockScale(isize),
-    /// Each group uses the scale of the group this many positions later, wrapping within its block.
+    /// Each group (sub-block) uses the scale of the group this many positions later, wrapping
+    /// within its block.
     GroupScale(isize),
     /// The zero point is too large by this amount.
     ZeroPoint(i16),
-    /// The minimums are multiplied by this factor.
+    /// The minimums, which are added to the scaled values, are multiplied by this factor: 0 if a
+    /// kernel omits them, and -1 if it has their sign wrong.
     Minimums(f32),
 }
 

@@ -7,7 +7,8 @@
 use super::Quant;
 use std::ops::Range;
 
-/// Where one block of a format keeps its scale, minimum and codes.
+/// Where one block of a quantisation format keeps its scale, its minimum and its quantised values
+/// (codes).
 #[derive(Clone, Copy)]
 pub(crate) struct BlockLayout {
     /// The number of values in a block.
@@ -18,19 +19,20 @@ pub(crate) struct BlockLayout {
     /// The block's minimum, and the sign (1 or -1) with which it is added.
     pub minimum: Option<(FloatField, f32)>,
     pub codes: IntegerFields,
-    /// The number of values in a group. It equals `len` in a format without groups.
+    /// The number of values in a group, a sub-block with its own scale. It equals `len` in a format
+    /// without groups.
     pub group: usize,
     pub group_scales: Option<IntegerFields>,
     pub group_minimums: Option<IntegerFields>,
 }
 
-/// A float in a block, with its byte offset.
+/// The type of a quantised block's scale or minimum, with its byte offset in the block.
 #[derive(Clone, Copy)]
 pub(crate) enum FloatField {
     Half(usize),
     Single(usize),
     /// One byte `e`, read as `2^(e - 128)`. That is half of the scale that MXFP4 defines, because
-    /// its codes are decoded doubled (see [`DOUBLED_FP4`]).
+    /// its 4-bit values are decoded doubled (see [`DOUBLED_FP4`]).
     Exponent(usize),
 }
 
@@ -44,8 +46,8 @@ impl FloatField {
     }
 }
 
-/// The packing of a list of small integers in a block: the codes, or the groups' scales or
-/// minimums.
+/// How a list of small integers is packed into a quantised block: its quantised values, or the
+/// scales or minimums of its sub-blocks.
 #[derive(Clone, Copy)]
 pub(crate) struct IntegerFields {
     /// The list is split into equally long parts, which may be packed differently. Each part lists
@@ -107,7 +109,8 @@ pub(crate) struct BitRange {
     pub place: usize,
 }
 
-/// The bit ranges of integer `number` in a packed list of `count` integers.
+/// Where in a quantised block the bits of integer `number` lie, out of the `count` that `numbers`
+/// packs.
 pub(crate) fn bit_ranges(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
     let part_len = count / numbers.parts.len();
     let (at, mut place, mut ranges) = (number % part_len, 0, vec![]);

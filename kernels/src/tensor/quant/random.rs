@@ -8,14 +8,15 @@ use crate::tensor::random::RandomStream;
 use crate::tensor::shape;
 use crate::{DType, Result};
 
-/// Of every eight rows, one has large scales and one has subnormal scales. These fill whole rows,
-/// since a large block would hide an error in a small block of the same dot product.
+/// Of every eight rows of a random quantised tensor, one has large scales and one has subnormal
+/// scales. These fill whole rows, since a large block would hide an error in a small block of the
+/// same dot product.
 const ROW_PERIOD: usize = 8;
-/// The largest magnitude in a row with large scales. More would overflow the next layer's `f16`
-/// scales.
+/// The largest magnitude of a dequantised value in the rows that get large random scales. More
+/// would overflow the next layer's `f16` scales.
 const LARGE: f64 = 256.0;
-/// One block in this many has a scale of zero. A prime keeps those blocks from lining up in one
-/// column.
+/// One random quantised block in this many has a scale of zero. A prime keeps those blocks from
+/// lining up in one column.
 const ZERO_PERIOD: usize = 17;
 
 /// The magnitude of the scales of random blocks. A scale may have either sign.
@@ -32,7 +33,8 @@ pub enum ScaleRange {
     Zero,
 }
 
-/// A quantised tensor with uniformly random codes, and block scales drawn from the range `scales`.
+/// A tensor whose quantised values are uniformly random, with block scales drawn from the range
+/// `scales`.
 pub fn random(
     quant: Quant,
     shape: &[usize],
@@ -45,7 +47,8 @@ pub fn random(
         (0..shape::count(&of_bytes)).map(|_| stream.below(256) as u8).collect();
     let in_row = (shape[shape.len() - 1] / layout.len).max(1);
     let usual = 1.0 / (largest(layout.codes) * layout.group_scales.map_or(1.0, largest));
-    // Makes the minimum about half as large as the range of the scaled codes.
+    // The ratio of a block's minimum to its scale. It makes the minimum about half as large as the
+    // range of the scaled values.
     let to_minimum = 0.5 / usual / layout.group_minimums.map_or(1.0, largest);
     for (at, block) in bytes.chunks_mut(layout.bytes).enumerate() {
         let size = match (scales, at / in_row % ROW_PERIOD) {
@@ -82,14 +85,15 @@ impl FloatField {
         match self {
             Self::Half(_) => to.copy_from_slice(&to_f16(value).to_le_bytes()),
             Self::Single(_) => to.copy_from_slice(&(value as f32).to_le_bytes()),
-            // This field has no sign and no zero. Its smallest value stands in for zero.
+            // A scale that is only an exponent has no sign and no zero. Its smallest value stands
+            // in for zero.
             Self::Exponent(_) => to[0] = libm::ilogb(value).saturating_add(128).clamp(0, 254) as u8,
         }
     }
 }
 
-/// `Q8_1` and `Q8_K` blocks also store sums of their codes. This makes the sums match the random
-/// codes.
+/// `Q8_1` and `Q8_K` blocks also store sums of their quantised values. This makes the sums match
+/// the random values in `block`.
 fn write_sums(quant: Quant, layout: BlockLayout, block: &mut [u8]) {
     const SUMMED: usize = 16;
     let codes = layout.codes.parts[0][0].start;

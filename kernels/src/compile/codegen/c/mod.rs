@@ -28,7 +28,7 @@ pub(crate) struct CpuTarget {
     pub threads: usize,
 }
 
-/// How to run one kernel.
+/// How to call one generated C kernel.
 pub(crate) struct CpuKernelCall {
     /// The index of the source file that defines the kernel.
     pub module: usize,
@@ -42,14 +42,14 @@ pub(crate) struct CpuWorkSize {
     pub items: usize,
     /// The scratch memory that each thread needs.
     pub scratch_bytes: usize,
-    /// A rough count of the vector instructions of all items. It decides into how many pieces the
-    /// work is split for threads.
+    /// A rough count of the vector instructions that the whole kernel executes. It decides into how
+    /// many pieces the work is split for threads.
     pub cost: usize,
 }
 
-/// Generates the source files of a plan, and a call for each of its kernels. `LANES` is fixed
-/// within a file, so kernels with fewer lanes, such as those with `f64` values, go into a separate
-/// one.
+/// Generates the C source files of a compiled program, and a call for each of its kernels. The
+/// vector length `LANES` is fixed within a file, so kernels with fewer lanes, such as those with
+/// `f64` values, go into a separate one.
 pub(crate) fn generate(
     plan: &CompiledPlan,
     target: CpuTarget,
@@ -103,7 +103,8 @@ fn prelude(lanes: usize) -> String {
 }
 
 fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> CpuWorkSize {
-    /// The limit on the vectors in a work item, unless a single reduction is longer.
+    /// The most vectors in a work item, the unit of work that threads divide among themselves,
+    /// unless a single reduction is longer.
     const MAX_STEPS: usize = 256;
     let split = AxisSplit::new(loops, out.lanes / 2 + 1);
     let vectors = split.len.div_ceil(out.lanes);

@@ -1,4 +1,5 @@
-//! Chooses the register tile and cache block sizes for the CPU matmul driver in `matmul.h`.
+//! Chooses the register tile and cache block sizes for the CPU matmul, whose loops are in
+//! `matmul.h`.
 
 use super::{CpuTarget, CpuWorkSize, STREAM_BYTES};
 use crate::compile::codegen::matmul::{self, MatmulTile, OperandSink};

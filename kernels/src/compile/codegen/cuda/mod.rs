@@ -15,8 +15,8 @@ use crate::tensor::{dtype, shape};
 
 /// The size of the widest load that a thread can make.
 const LOAD_BYTES: usize = 16;
-/// The number of a row's elements that each thread reduces, unless that would take more than
-/// `MAX_WORKERS` threads.
+/// The number of a row's elements that each thread reduces, unless the row would then need more
+/// than `MAX_WORKERS` threads.
 const ELEMENTS_PER_WORKER: usize = 32;
 const MAX_WORKERS: usize = 512;
 /// The number of elements that a thread may keep in registers between its passes over a row.
@@ -24,7 +24,7 @@ const MAX_KEPT: usize = 64;
 /// With fewer blocks than this, a large GPU has idle multiprocessors.
 const FULL_GRID: usize = 128;
 
-/// How to launch one kernel.
+/// How to launch one generated CUDA kernel.
 pub(crate) struct CudaKernelCall {
     pub name: String,
     pub buffers: Vec<IrBuffer>,
@@ -38,8 +38,8 @@ pub(crate) struct LaunchSize {
     pub shared_bytes: usize,
 }
 
-/// Generates the source of a plan, and a launch for each of its kernels. `has_tensor_cores`
-/// requires sm_80 or later.
+/// Generates the CUDA source of a compiled program, and a launch for each of its kernels.
+/// `has_tensor_cores` requires sm_80 or later.
 pub(crate) fn generate(
     plan: &CompiledPlan,
     has_tensor_cores: bool,
@@ -111,8 +111,8 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
     let steps = if split.is_along_line { vectors.div_ceil(workers) } else { 1 };
     let layout = LaneLayout { workers, steps, max_kept: MAX_KEPT / out.lanes };
     let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
-    // Workers from several warps synchronise with a block-wide barrier, so they get a block to
-    // themselves.
+    // If more than a warp of threads reduce one row, they synchronise with a block-wide barrier, so
+    // they get a block to themselves.
     let threads = if workers > 32 { workers } else { 128 };
     out.define("WORKERS", workers);
     out.block(r#"extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS)"#, |out| {

@@ -5,19 +5,20 @@ use super::pickle::{ObjectId, Pickle, PickleObject};
 use crate::tensor::file::choose;
 use crate::{Result, bail, ensure};
 
-/// The nesting limit, which stops the search in a dict that contains itself.
+/// The deepest nesting of dicts and lists that is searched for tensors. It stops the search in a
+/// dict that contains itself.
 const MAX_DEPTH: usize = 64;
-/// The limit on the total length of the names that the search builds. Shared lists could otherwise
-/// multiply the number of names without bound.
+/// The limit on the total length of the dotted names that the search for tensors builds. Lists that
+/// occur several times in a pickle could otherwise multiply the number of names without bound.
 const MAX_NAME_BYTES: usize = 1 << 26;
-/// The bytes counted for each entry on top of its name, so that [`MAX_NAME_BYTES`] also bounds the
-/// number of entries.
+/// The bytes counted for each entry of a dict or list on top of its name, so that
+/// [`MAX_NAME_BYTES`] also bounds the number of entries.
 const ENTRY_BYTES: usize = 8;
 
 const DICTS: [&str; 2] = ["collections.OrderedDict", "collections.defaultdict"];
 
-/// Constructors of plain values that checkpoints often hold beside their tensors. The search skips
-/// them.
+/// Constructors of plain values that checkpoints often hold beside their tensors. The search for
+/// tensors skips them.
 const PLAIN_VALUES: [&str; 12] = [
     "torch.Size",
     "torch.device",
@@ -45,7 +46,8 @@ pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<ObjectId> {
     let chosen = match (chosen, &search.unreadable) {
         (chosen, None) => chosen?,
         (Ok(chosen), Some(_)) if name.is_some() => chosen,
-        // The caller gave no name, and may mean a tensor inside the unreadable object.
+        // The file has one readable tensor, but the caller gave no name, and may mean a tensor
+        // inside the Python object that cannot be read.
         (Ok(chosen), Some(object)) => {
             bail!("{object}; use `load_named` to read the tensor {chosen:?} beside it")
         }

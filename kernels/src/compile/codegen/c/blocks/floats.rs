@@ -1,4 +1,4 @@
-//! The general path of the quantised matmul: dequantises each code to `f32`, and multiplies in
+//! The general path of the quantised matmul: dequantises each weight to `f32`, and multiplies in
 //! `f32`.
 
 use super::format::{self, BitRange, bit_ranges, decoded, groups};
@@ -7,7 +7,8 @@ use crate::compile::codegen::renderer::{Renderer, list};
 use crate::tensor::quant::layout::{BlockLayout, IntegerFields};
 use std::ops::Range;
 
-/// The number of low bits of a code that the table lookup `looked_up` in `unpack.h` uses.
+/// The widest quantised value, in bits, that the table lookup `looked_up` in `unpack.h` can decode.
+/// It ignores any higher bits.
 const TABLE_BITS: usize = 4;
 
 pub(super) fn render(out: &mut Renderer, layout: BlockLayout) {
@@ -23,8 +24,8 @@ struct BlockReader {
 }
 
 impl BlockReader {
-    /// Emits the code that stores each group's scale and minimum. It stores whole vectors, and
-    /// later stores overwrite any surplus lanes.
+    /// Emits the code that unpacks the scale and minimum of each group (sub-block) of a quantised
+    /// block. It stores whole vectors, and later stores overwrite any surplus lanes.
     fn factors(&self, out: &mut Renderer) {
         let (layout, groups) = (self.layout, groups(self.layout));
         let scales = (format::scale(layout), layout.group_scales);
@@ -65,8 +66,9 @@ impl BlockReader {
         }
     }
 
-    /// A C expression for a vector that holds the raw bits of the integers `wanted`, out of a
-    /// packed list of `count`. Only the lowest `read` bits of each lane have to be correct.
+    /// A C expression for a vector that holds the raw bits of the integers `wanted`, out of the
+    /// `count` that `numbers` packs into a quantised block. Only the lowest `read` bits of each
+    /// lane have to be correct.
     fn bits(
         &self,
         numbers: IntegerFields,

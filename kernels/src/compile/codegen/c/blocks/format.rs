@@ -1,5 +1,5 @@
-//! Locates the codes, scales and minimums in a quantised block, and renders the C expressions that
-//! decode them.
+//! Locates the quantised values (codes), scales and minimums in a quantised block, and renders the
+//! C expressions that decode them.
 
 use crate::tensor::quant::layout::{self, BlockLayout, CodeEncoding, FloatField, IntegerFields};
 
@@ -18,14 +18,15 @@ pub(super) fn groups(layout: BlockLayout) -> usize {
     layout.len / layout.group
 }
 
-/// The number of per-group factors in a block: the scales, followed by the minimums if the format
-/// has them.
+/// The number of scales and minimums in a quantised block: a scale for each group (sub-block), and
+/// a minimum for each too if the format has them.
 pub(super) fn factors(layout: BlockLayout) -> usize {
     groups(layout) * (1 + usize::from(layout.minimum.is_some()))
 }
 
-/// The bit ranges of integer `number` in a packed list of `count` integers. The references have
-/// their own version of this, so that a mistake in it cannot be common to both sides of a test.
+/// Where in a quantised block the bits of integer `number` lie, out of the `count` that `numbers`
+/// packs. The references use a separate copy in `tensor/quant/layout.rs`, so that a mistake here
+/// cannot be common to both sides of a test.
 pub(super) fn bit_ranges(numbers: IntegerFields, count: usize, number: usize) -> Vec<BitRange> {
     let share = count / numbers.parts.len();
     let (at, mut place) = (number % share, 0);

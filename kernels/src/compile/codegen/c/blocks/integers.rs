@@ -1,5 +1,6 @@
-//! The integer path of the quantised matmul, for weights in a K format (such as `Q4_K`) and
-//! activations that were rounded to `Q8_K`. The codes of both operands are multiplied as integers.
+//! The integer path of the quantised matmul, for weights in one of GGML's K formats (such as
+//! `Q4_K`) and activations that were rounded to `Q8_K`. The quantised values (codes) of both
+//! operands are multiplied as integers.
 //!
 //! It relies on a property of the K formats: each run of 32 codes, and each run of 4 group scales
 //! or minimums, occupies the same bit positions in consecutive bytes.
@@ -12,7 +13,7 @@ use crate::compile::ir::{IrKernel, KernelKind, MatmulKernel};
 use crate::primitives::MatmulPrecision;
 use crate::tensor::quant::layout::{self, BlockLayout, CodeEncoding};
 
-/// The number of codes in a vector, at one byte each.
+/// The number of quantised values in a vector, at one byte each.
 const RUN: usize = 32;
 /// The number of bytes that the byte shuffle `picked` in `unpack.h` selects from.
 const WINDOW: usize = 16;
@@ -26,8 +27,9 @@ pub(in crate::compile::codegen::c) struct Integers {
 impl Integers {
     pub const LANES: usize = RUN / 4;
 
-    /// Returns `Some` if `kernel` can use the integer path. That needs per-group scales, which only
-    /// K formats have, and vectors of at least 32 bytes, which only x86 targets have.
+    /// Returns `Some` if `kernel` is a quantised matmul that can be computed in integers. That
+    /// needs `Q8_K` activations, weights with a scale for each sub-block, as in GGML's K formats,
+    /// and vectors of at least 32 bytes, which only x86 targets have.
     pub fn detect(kernel: &IrKernel, target: CpuTarget) -> Option<Self> {
         let KernelKind::Matmul(MatmulKernel { precision, .. }) = kernel.work else { return None };
         let MatmulPrecision::Blocks { quant, left_is_q8_k: true } = precision else { return None };
@@ -60,8 +62,9 @@ fn multiply(out: &mut Renderer, layout: BlockLayout) {
     out.line("FOR_ROWS KERNEL(add)(totals[r], factors, left + r, &sums[0][r], &sums[1][r]);");
 }
 
-/// Emits the code that stores a block's factors: each group's scale as an integer in both 16-bit
-/// halves of a lane, then the minimums, and then the block's scale.
+/// Emits the code that unpacks a quantised block's scales and minimums. It stores the scale of each
+/// group (sub-block) as an integer in both 16-bit halves of a lane, then the minimums, and then the
+/// block's own scale.
 fn factors(out: &mut Renderer, layout: BlockLayout) {
     let groups = groups(layout);
     let kinds = Vec::from_iter(layout.group_scales.into_iter().chain(layout.group_minimums));
@@ -82,8 +85,9 @@ fn factors(out: &mut Renderer, layout: BlockLayout) {
     out.line(format!("to[{at}] = finite_or_nan({scale})[0];"));
 }
 
-/// A C expression for a vector that holds sixteen group scales or minimums as bytes, repeated in
-/// both of its 128-bit halves. `fours` has the bit ranges of every fourth one.
+/// A C expression for a vector that holds sixteen of a quantised block's group scales or minimums
+/// as bytes, repeated in both of its 128-bit halves. `fours` locates the bits of every fourth one,
+/// and the next three follow in consecutive bytes.
 fn window(layout: BlockLayout, fours: &[Vec<BitRange>]) -> String {
     let start =
         fours.iter().flatten().fold(layout.bytes - WINDOW, |least, bits| least.min(bits.byte));

@@ -13,14 +13,15 @@ use crate::compile::codegen::renderer::Renderer;
 use crate::compile::ir::MatmulKernel;
 use crate::tensor::quant::{Quant, layout};
 
-/// The number of left rows that share one decoding of the blocks. Each takes two registers for its
-/// accumulators.
+/// The number of rows of activations that share one decoding of the quantised weights. Each takes
+/// two registers for its accumulators.
 const TILE_ROWS: usize = 4;
 
-/// The signature of the generated function that unpacks a block's scales and minimums for
-/// `MULTIPLY`.
+/// The signature of the generated C function that unpacks a quantised block's scales and minimums,
+/// for the function `MULTIPLY` to use.
 const FACTORS: &str = "INLINE void KERNEL(factors)(const u8_t *block, f32_t *to)";
-/// The signature of the generated function that adds one block's products to the accumulators.
+/// The signature of the generated C function that multiplies one quantised block of weights by a
+/// few rows of activations, and adds the products to the accumulators.
 const MULTIPLY: &str = "INLINE void KERNEL(multiply)(const u8_t *block, const f32_t *factors, \
                         const KERNEL(stretch) *left, f32_v (*sums)[TILE_ROWS])";
 
@@ -53,8 +54,9 @@ pub(super) fn render(
 
     let items = matmul.rows.div_ceil(rows) * part.columns.div_ceil(lanes);
     let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
-    // The cost of the integer path is understated on purpose. Threads then get larger pieces of
-    // work, which helps because each piece has to prepare its left rows again.
+    // The cost of a matmul that is computed in integers is understated on purpose. Threads then get
+    // larger pieces of work, which helps because each piece has to prepare its rows of activations
+    // again.
     let item_cost = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
     CpuWorkSize { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * item_cost }
 }
