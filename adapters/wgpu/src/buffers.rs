@@ -114,8 +114,8 @@ impl<'a> BoundBuffer<'a> {
         let (dtype, seen) = (tensor.dtype(), seen_as(tensor.dtype(), variable));
         let start = match given {
             _ if seen == dtype => tensor,
-            Binding::Output { start: InitialContents::Sentinel, .. }
-            | Binding::Scratch { start: InitialContents::Sentinel, .. } => {
+            Binding::Output { start: InitialContents::Marker, .. }
+            | Binding::Scratch { start: InitialContents::Marker, .. } => {
                 adapter::unwritten(tensor.shape(), seen)
             }
             _ => {

@@ -65,7 +65,7 @@ pub(crate) fn run(dispatches: &[&Dispatch], inputs: &Inputs) -> Result<Vec<HostT
 /// writes it.
 fn outputs(buffers: &[BoundBuffer<'_>], inputs: &Inputs) -> Result<Vec<usize>, Error> {
     let buffer = |wanted: usize| {
-        let output = Binding::Output { position: wanted, start: InitialContents::Sentinel };
+        let output = Binding::Output { position: wanted, start: InitialContents::Marker };
         match buffers.iter().position(|buffer| buffer.given.is_same_buffer(&output)) {
             Some(at) if buffers[at].is_written => Ok(at),
             Some(_) => bail!(

@@ -44,7 +44,7 @@ pub(crate) enum Binding {
 pub(crate) enum InitialContents {
     /// The marker: a special value, a NaN in float types, which exposes an element that is never
     /// written.
-    Sentinel,
+    Marker,
     Zeros,
     Input(String),
 }
@@ -83,7 +83,7 @@ impl Shader {
     /// Binds the graph's output at this position. It is first filled with a marker value, so that
     /// an element which is never written is reported.
     pub fn output(self, position: usize) -> Self {
-        self.bind(Binding::Output { position, start: InitialContents::Sentinel })
+        self.bind(Binding::Output { position, start: InitialContents::Marker })
     }
 
     /// Like [`output`](Self::output), but starts as zeros, for a shader that accumulates into it.
@@ -100,7 +100,7 @@ impl Shader {
     /// Binds a scratch buffer of `len` elements, filled with the marker value for unwritten memory
     /// (a NaN in float types). Dispatches that use the same name share the buffer.
     pub fn scratch(self, name: &str, len: usize, dtype: DType) -> Self {
-        let start = InitialContents::Sentinel;
+        let start = InitialContents::Marker;
         self.bind(Binding::Scratch { name: name.to_owned(), len, dtype, start })
     }
 

@@ -68,7 +68,7 @@ pub struct DTypeInfo {
     /// The bits of the marker, the value that outputs are filled with before a kernel runs, to
     /// detect elements that the kernel never writes. No correct result may have these bits, so this
     /// is `None` if every bit pattern is a likely value.
-    pub sentinel: Option<u64>,
+    pub marker: Option<u64>,
 }
 
 /// The properties of `dtype`.
@@ -84,7 +84,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 8,
             kind: DTypeKind::Mask,
             working: DType::F32,
-            sentinel: Some(0xf5),
+            marker: Some(0xf5),
         },
         DType::I64 => DTypeInfo {
             name: "i64",
@@ -92,7 +92,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
             bits: 64,
             kind: DTypeKind::Integer { least: -MAX_INTEGER, most: MAX_INTEGER },
             working: DType::F64,
-            sentinel: Some(0xfff5_fff5_fff5_fff5),
+            marker: Some(0xfff5_fff5_fff5_fff5),
         },
         DType::I8 => short_integer("i8", "signed char", i8::MIN as f64, 8),
         DType::U8 => short_integer("u8", "unsigned char", 0.0, 8),
@@ -108,7 +108,7 @@ pub const fn facts(dtype: DType) -> DTypeInfo {
                 ..FloatFormat::ieee(4, 4)
             }),
             working: DType::F32,
-            sentinel: None,
+            marker: None,
         },
         DType::F8E5M2 => ieee_float("f8e5m2", "__nv_fp8_e5m2", [5, 3], 0xfd),
     }
@@ -120,12 +120,12 @@ const fn ieee_float(
     name: &'static str,
     cuda_name: &'static str,
     [exponent_bits, significant_bits]: [u32; 2],
-    sentinel: u64,
+    marker: u64,
 ) -> DTypeInfo {
     let bits = (exponent_bits + significant_bits) as usize;
     let kind = DTypeKind::Float(FloatFormat::ieee(exponent_bits, significant_bits));
     let working = if bits > 32 { DType::F64 } else { DType::F32 };
-    DTypeInfo { name, cuda_name, bits, kind, working, sentinel: Some(sentinel) }
+    DTypeInfo { name, cuda_name, bits, kind, working, marker: Some(marker) }
 }
 
 /// The properties of an integer type of fewer than 64 bits, whose smallest value is `least`.
@@ -136,7 +136,7 @@ const fn short_integer(
     bits: usize,
 ) -> DTypeInfo {
     let kind = DTypeKind::Integer { least, most: least + ((1u64 << bits) - 1) as f64 };
-    DTypeInfo { name, cuda_name, bits, kind, working: DType::F64, sentinel: None }
+    DTypeInfo { name, cuda_name, bits, kind, working: DType::F64, marker: None }
 }
 
 /// Every dtype.

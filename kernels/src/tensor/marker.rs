@@ -7,7 +7,7 @@ use crate::{DType, Error, HostTensor, Result};
 
 /// The bytes of the marker, the value that stands for unwritten memory, if `dtype` has one.
 fn element(dtype: DType) -> Option<Vec<u8>> {
-    let mut bytes = dtype::facts(dtype).sentinel?.to_le_bytes()[..dtype.size()].to_vec();
+    let mut bytes = dtype::facts(dtype).marker?.to_le_bytes()[..dtype.size()].to_vec();
     if cfg!(target_endian = "big") {
         bytes.reverse();
     }
@@ -35,9 +35,9 @@ pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
 
 /// The positions of the elements in `bytes` that still hold the marker, and so were never written.
 fn find(bytes: &[u8], dtype: DType) -> impl Iterator<Item = usize> {
-    let sentinel = element(dtype);
+    let marker = element(dtype);
     let elements = bytes.chunks(dtype.size()).enumerate();
-    elements.filter(move |(_, bytes)| Some(*bytes) == sentinel.as_deref()).map(|(flat, _)| flat)
+    elements.filter(move |(_, bytes)| Some(*bytes) == marker.as_deref()).map(|(flat, _)| flat)
 }
 
 /// The row-major positions at which a tensor still holds the marker, and so was never written.
