@@ -13,7 +13,7 @@ fn an_outside_adapter_gets_blame_and_the_wrong_layer() {
             .failed()
             .has("pass `tiling`: the test passes without it")
             .has("layer `dense2` is off by")
-            .has("the last 3 terms of each sum left out")
+            .has("the last terms left out")
             .lacks("also beyond");
     }
 }

@@ -237,7 +237,7 @@ fn a_scalar_beside_its_complement_has_two_right_values_and_no_others() {
         )
     };
     assert_verdict(&case, &with(0.001), Verdict::Pass);
-    assert_says(&case.judge(&with(1.0 - 0.999)), Verdict::Pass, &["taken as computed in f32"]);
+    assert_says(&case.judge(&with(1.0 - 0.999)), Verdict::Pass, &["assumed to be computed in f32"]);
     for factor in [0.001_000_01, 0.000_999_995, 0.000_999_98] {
         assert_verdict(&case, &with(factor), Verdict::Wrong);
     }

@@ -69,7 +69,7 @@ fn rope_with_bf16_angles_is_inconclusive_at_a_far_position() {
         let case = rope(&positions, DType::BF16);
         for rule in [rule!(), rule!(atol = 1e-2, reference = exact)] {
             let report = case.judge_by(case.eager(), &rule);
-            assert_says(&report, Verdict::Inconclusive, &["loses them", "mul", "to_dtype"]);
+            assert_says(&report, Verdict::Inconclusive, &["loses the digits", "mul", "to_dtype"]);
             assert_advises_no_tolerance(&report);
         }
     }
@@ -79,7 +79,7 @@ fn rope_with_bf16_angles_is_inconclusive_at_a_far_position() {
 fn a_precise_rope_that_differs_from_eager_gets_no_advice_to_loosen_the_rule() {
     let case = rope(&[FAR_POSITION], DType::BF16);
     let report = case.judge_by(&fused(&case), &rule!(atol = 1e-2));
-    assert_says(&report, Verdict::Inconclusive, &["loses them"]);
+    assert_says(&report, Verdict::Inconclusive, &["loses the digits"]);
     assert_advises_no_tolerance(&report);
 }
 

@@ -66,8 +66,8 @@ pub(crate) enum ScalarFunction {
 }
 
 impl ScalarFunction {
-    /// The function's name in snake case. The support code that generated C and CUDA kernels start
-    /// with defines it with the suffix `_f32` or `_f64`, according to the type of the operands.
+    /// The function's name in snake case. Generated C and CUDA call it as `NAME_f32` or `NAME_f64`,
+    /// which their support code defines.
     pub(crate) fn name(self) -> String {
         let mut name = String::new();
         for letter in format!("{self:?}").chars() {

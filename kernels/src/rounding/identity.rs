@@ -62,8 +62,9 @@ impl ElementRef<'_> {
         }
     }
 
-    /// Whether a kernel must have the same value in both elements. That is never so for an element
-    /// with an infinite standard deviation, since it may be NaN, which equals nothing.
+    /// Whether every correct kernel gives both elements the same value, as when one is a copy of
+    /// the other. That is never so for an element with an infinite standard deviation, since it may
+    /// be NaN, which equals nothing.
     pub fn is_copy_of(self, other: Self) -> bool {
         self.exact() == other.exact()
             && self.deviation() == other.deviation()

@@ -93,8 +93,9 @@ pub(crate) fn quantised(
     staircase(x, &|x| format.nearest(x), &|x| format.ulp(x), &|_| false, precision)
 }
 
-/// The result of a rising step `function`. `height` gives the size of the next step away from zero
-/// at a value, and `is_unbounded` marks the arguments whose result may have any value.
+/// Applies a non-decreasing step function, such as `floor`, to `x`. `height(v)` is the size of the
+/// step just beyond `v`, going away from zero. `is_unbounded` marks the arguments whose result may
+/// have any value.
 fn staircase(
     x: Arc<Estimate>,
     function: &dyn Fn(f64) -> f64,

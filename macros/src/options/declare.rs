@@ -149,20 +149,23 @@ fn enumeration(EnumWords { enumeration, words }: &EnumWords) -> TokenStream {
 /// the same places.
 pub fn markdown() -> String {
     let scopes = [
-        (OptionScope::Attribute, "These options decide which tests are generated."),
+        (
+            OptionScope::Attribute,
+            "The first options work only in the attribute, and decide which tests are generated.",
+        ),
         (
             OptionScope::Test,
-            "These options can also be set for one variant, kernel or backend, as in\n\
+            "The next options work in the attribute, and on one variant, kernel or backend, as in\n\
              `variants(eager, fused_cpu(ulp = 0, should_fail = rounding))`.",
         ),
         (
             OptionScope::Rule,
-            "These options also work in `tolerance!` and `rule!`, and as methods of `Rule`. A flag is turned off\n\
+            "The next options work in all of those places, in `tolerance!` and `rule!`, and as methods of `Rule`. A flag is turned off\n\
              again with `= false`.",
         ),
         (
             OptionScope::Assertion,
-            "These options also work in `assert_parity!`. In an attribute or `tolerance!`, numbers must be constants.",
+            "The last options work everywhere, including `assert_parity!`. In an attribute or `tolerance!`, numbers must be constants.",
         ),
     ];
     let row = |option: &OptionSpec| format!("| {} | {} |\n", option.usage, option.meaning);

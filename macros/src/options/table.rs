@@ -248,8 +248,9 @@ pub const OPTIONS: &[OptionSpec] = &[
         selects: RuleKind::Neither,
         usage: "`stress`, `stress(except(nonfinite, huge))`, `stress(only(large_mean), fixed(w, \
                   b))`",
-        meaning: "Also runs on hard input values, which keep the sign and the largest magnitude \
-                  of each input's `Fill`. `only` and `except` select stress families by name, and \
+        meaning: "Also runs on hard values. A `randn` input can get any value, and a bounded fill \
+                  keeps its sign and its largest magnitude. \
+                  `only` and `except` select stress families by name, and \
                   `nonfinite` means all with NaN, Inf or masks. `fixed` inputs keep their \
                   values, as an imported model's weights always do.",
     },
@@ -285,9 +286,10 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Choice(&VERDICTS),
         selects: RuleKind::Neither,
         usage: "`should_fail = KIND`",
-        meaning: "The test passes only on this verdict: `rounding`, `wrong`, `nonfinite`, \
+        meaning: "The test passes only if it finds this kind of failure, even beside a worse one: \
+                  `rounding`, `wrong`, `nonfinite`, \
                   `overflow`, `batch`, `unrepeatable`, `memory`, `check` or `inconclusive`. The \
-                  verdict `error` never counts.",
+                  first and the last must be the verdict itself, and an `error` always fails.",
     },
     OptionSpec {
         name: "dtypes",

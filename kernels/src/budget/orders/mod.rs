@@ -42,11 +42,12 @@ pub fn contains_order(program: &Program, output: usize) -> bool {
     false
 }
 
-/// Tells the evaluator which indices the kernel chose in each sort, top-k or argmax, as far as the
-/// outputs contain copies of them. Returns true if they match those of the f64 reference.
+/// Reads from the kernel's outputs which indices it chose in each sort, top-k or argmax, and gives
+/// them to the evaluator. Only indices that reach an output unchanged can be read. Returns true if
+/// they equal those of the f64 reference.
 ///
-/// `results` pairs the kernel's outputs with the reference's. If it is `None`, the indices that the
-/// outputs would reveal are recorded as NaN, which selects the reference's own choice.
+/// `results` holds the kernel's outputs and the reference's. With `None`, those indices are set to
+/// NaN, which means that the reference makes its own choice.
 pub(super) fn read_choices(
     evaluator: &mut ExactEvaluator<'_>,
     results: Option<(&[HostTensor], &[Arc<Estimate>])>,

@@ -43,8 +43,8 @@ pub(super) struct TieSearch {
     /// The changes of one tie's branch that the current `Survey` stage has found to leave the fit
     /// unchanged. `None` once the `Plateau` stage has tried them.
     neutral: Option<Vec<BranchChange>>,
-    /// True if the search has ended without trying every combination, and the best one still misses
-    /// the kernel's outputs by far more than rounding explains.
+    /// True if the search stopped before trying every combination of branches, and even its best
+    /// one leaves an element of the reference far from the kernel's output.
     is_guess: bool,
 }
 

@@ -84,8 +84,8 @@ pub(crate) struct LineResponse {
 }
 
 impl LineResponse {
-    /// Sets each result to `entry(element, variance)`, from the matching item of `elements` and the
-    /// variance of that element of `line`. The loop vectorises.
+    /// Sets result `i` to `entry(x, variance)`, where `x` is item `i` of `elements` and `variance`
+    /// is that of the error in position `i` of the row `line`. The loop vectorises.
     #[inline(always)]
     pub fn set<T>(
         &mut self,

@@ -165,8 +165,8 @@ impl NewErrors {
     fn calibrate(&mut self, squares: &mut [f32], means: &[f32], count: f32) -> [f32; BLOCK] {
         let (len, per_sample) = (squares.len().min(BLOCK), 1.0 / means.len() as f32);
         for (at, square) in squares[..len].iter_mut().enumerate() {
-            // The samples are stored as 16-bit integers, so they cannot show that errors cancel to
-            // less than `SAMPLE_STEP`.
+            // The error samples are stored in steps of `SAMPLE_STEP`, so a smaller error looks like
+            // 0. Count at least one step.
             let (earlier, least) = (*square * per_sample, SAMPLE_STEP * SAMPLE_STEP);
             let earlier = if earlier > least { earlier } else { least };
             *square = self.has_error[at] * earlier + self.own[at] * self.own[at];

@@ -24,8 +24,8 @@ impl<T> Spares<T> {
 
 /// Returns an unshared block of memory for each slot.
 ///
-/// A new block is filled with the marker, a value that shows in the first run if no kernel writes
-/// an element. Later runs reuse the blocks in `spare` that no result tensor still refers to. A tap
+/// A new block is filled with the marker, a special NaN, so the first run reveals elements that
+/// no kernel writes. Later runs reuse the blocks in `spare` that no result tensor still refers to. A tap
 /// (an intermediate result kept for diagnosis) always gets a new block.
 pub(super) fn blocks(
     slots: &[MemorySlot],
