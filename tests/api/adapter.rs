@@ -84,3 +84,15 @@ fn bytes_and_layouts_that_do_not_fit_are_refused() {
     }
     assert!(panic_of(|| adapter::from_bytes(&[0; 10], &[2], DType::F32)).contains("10 bytes"));
 }
+
+#[test]
+fn a_failed_process_is_described_with_its_last_messages() {
+    let mut command = std::process::Command::new("sh");
+    command.args(["-c", "seq 100; echo 'no such device' >&2; exit 3"]);
+    let output = adapter::Process::start(command).unwrap().finish(adapter::timeout()).unwrap();
+    let text = output.describe();
+    assert!(
+        text.starts_with("failed (exit status: 3):\n72\n") && text.ends_with("100\nno such device"),
+        "{text}"
+    );
+}

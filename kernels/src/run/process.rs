@@ -68,28 +68,34 @@ impl fmt::Display for ProcessStatus {
 pub struct ProcessOutput {
     /// Why the wait ended.
     pub status: ProcessStatus,
-    /// The standard output.
+    /// The standard output. From [`Process::start`], it includes the standard error, in order.
     pub stdout: Vec<u8>,
-    /// The standard error.
+    /// The standard error, unless it is in `stdout`.
     pub stderr: String,
+    role: ProcessRole,
 }
 
 impl ProcessOutput {
-    /// Describes a failure, as a phrase that follows the program's name: the status, and the first
-    /// 30 lines of standard error.
+    /// Describes a failure, as a phrase that follows the program's name: the status, and up to 30
+    /// lines of its messages.
     pub fn describe(&self) -> String {
         const MAX_LINES: usize = 30;
-        self.with_lines(MAX_LINES)
+        if self.role == ProcessRole::Tool {
+            return self.with_lines(self.stderr.lines().take(MAX_LINES));
+        }
+        // A compiler gives the cause first, and an engine gives it last.
+        let printed = String::from_utf8_lossy(&self.stdout);
+        self.with_lines(printed.lines().skip(printed.lines().count().saturating_sub(MAX_LINES)))
     }
 
     /// Works like [`describe`](Self::describe), but with all of standard error, for callers that
     /// parse it.
     pub(crate) fn describe_fully(&self) -> String {
-        self.with_lines(usize::MAX)
+        self.with_lines(self.stderr.lines())
     }
 
-    fn with_lines(&self, count: usize) -> String {
-        let lines: Vec<&str> = self.stderr.lines().take(count).collect();
+    fn with_lines<'a>(&self, lines: impl Iterator<Item = &'a str>) -> String {
+        let lines = Vec::from_iter(lines);
         let colon = if lines.is_empty() { "" } else { ":\n" };
         format!("{}{colon}{}", self.status, lines.join("\n"))
     }
@@ -179,7 +185,12 @@ impl Process {
             pause = (2 * pause).min(PAUSES[1]);
         };
         let [stdout, stderr] = printed;
-        Ok(ProcessOutput { status, stdout, stderr: String::from_utf8_lossy(&stderr).into_owned() })
+        Ok(ProcessOutput {
+            role: self.role,
+            status,
+            stdout,
+            stderr: String::from_utf8_lossy(&stderr).into_owned(),
+        })
     }
 
     /// Closes the program's standard input, and waits until it ends or `timeout` runs out.

@@ -18,6 +18,10 @@ use tensor_parity::{DType, Error, Request};
 /// those before it have this many elements in all.
 const MAX_OBSERVED: usize = 1 << 26;
 
+/// The most layers that a report lists by name. Beyond this many wrong ones, no more effort is spent
+/// on looking for excuses.
+const MAX_LISTED: usize = 12;
+
 pub(super) struct LayerSearch<'a> {
     pub judge: &'a SubgraphJudge<'a>,
     pub probe: &'a InstrumentedModel<'a>,
@@ -95,7 +99,7 @@ impl<'a> LayerSearch<'a> {
         check: &mut LayerCheck,
         request: &mut Request<'_>,
     ) -> Result<Option<WrongLayer<'a>>, Error> {
-        let (mut culprit, mut rest, mut judged) = (None, visible, 0);
+        let (mut culprit, mut rest, mut judged, mut wrong) = (None, visible, 0, 0);
         while !rest.is_empty() {
             let sizes = rest.iter().map(|name| self.judge.types[name].1.iter().product::<usize>());
             let starts = sizes.scan(0, |sum, size| Some(std::mem::replace(sum, *sum + size)));
@@ -108,8 +112,13 @@ impl<'a> LayerSearch<'a> {
             for value in Vec::from_iter(returned) {
                 judged += 1;
                 self.set_stage(format!("judging layer {judged} of {}", visible.len()));
-                let trial = self.judge.trial(&[value], &observed, |_| true, check)?;
+                let mut trial = self.judge.trial(&[value], &observed, |_| true, check)?;
+                if trial.ratios[0] > 1.0 && wrong < MAX_LISTED {
+                    trial =
+                        self.as_fused(value, &trial, &observed, check, request)?.unwrap_or(trial);
+                }
                 let ratio = trial.ratios[0];
+                wrong += usize::from(ratio > 1.0);
                 if check.would_blame(ratio) && self.is_misnamed(value, &observed, check)? {
                     observed.remove(value);
                 } else if check.record(self.judge.writer(value).label(), ratio) {
@@ -119,25 +128,6 @@ impl<'a> LayerSearch<'a> {
             rest = later;
         }
         Ok(culprit)
-    }
-
-    /// True if an optimiser seems to have reused the name `value` for a different value. The next
-    /// value then fails when it is judged on `value`, but passes when judged on earlier values.
-    fn is_misnamed(
-        &self,
-        value: &str,
-        observed: &NamedValues<'a>,
-        check: &LayerCheck,
-    ) -> Result<bool, Error> {
-        let is_observed = |name: &str| observed.contains_key(name);
-        let later = self.judge.computed.iter().copied().skip_while(|name| *name != value).skip(1);
-        let reads_it = |name: &&str| self.judge.part(&[name], is_observed).reads.contains(&value);
-        let Some(next) = later.filter(|name| is_observed(name)).find(reads_it) else {
-            return Ok(false);
-        };
-        let with_it = self.judge.trial(&[next], observed, |_| true, check)?;
-        let without_it = || self.judge.trial(&[next], observed, |name| name != value, check);
-        Ok(with_it.ratios[0] > 1.0 && without_it()?.ratios[0] <= 1.0)
     }
 
     /// Names the wrong layer in the report, and saves it as a model of its own.
@@ -183,7 +173,7 @@ impl<'a> WrongLayer<'a> {
 
 /// Lists the first few names for a message, and counts the rest.
 fn listed(names: &[&str]) -> String {
-    let (first, rest) = names.split_at(names.len().min(12));
+    let (first, rest) = names.split_at(names.len().min(MAX_LISTED));
     let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
     format!("`{}`{more}", first.join("`, `"))
 }

@@ -32,6 +32,7 @@
 mod advice;
 mod bisect;
 mod excerpt;
+mod excuses;
 mod file;
 mod layers;
 pub(crate) mod original;

@@ -16,7 +16,7 @@ use tensor_parity::{Error, HostTensor, Request};
 /// A copy of the file that the engine ran, to which extra outputs can be added. The copy is patched
 /// as bytes, so it keeps the fields that `proto` does not decode.
 pub(super) struct InstrumentedModel<'a> {
-    engine: &'a dyn OnnxEngine,
+    pub engine: &'a dyn OnnxEngine,
     pub model: &'a Model,
     pub inputs: Vec<(String, HostTensor)>,
     /// The names of the values that the file's nodes write.
@@ -125,11 +125,8 @@ impl<'a> InstrumentedModel<'a> {
         let temp = temp_folder()?;
         let run = ModelRun { model, inputs: &self.inputs, outputs: &outputs, folder: temp.path() };
         let results = self.engine.execute(&run, request)?;
-        let (given, wanted) = (results.len(), outputs.len());
-        ensure!(
-            given == wanted,
-            "the engine returned {given} outputs of a model that has {wanted}"
-        );
+        let (given, all) = (results.len(), outputs.len());
+        ensure!(given == all, "the engine returned {given} outputs of a model that has {all}");
         let results: NamedValues<'_> = outputs.into_iter().zip(results).collect();
         let value = |&name: &&'b str| {
             let (dtype, shape) = judge.types.get(name)?;

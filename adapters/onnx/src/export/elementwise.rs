@@ -39,7 +39,7 @@ impl ModelWriter {
                 let y = self.map("Mul", &[&wide, &gate])?;
                 return self.cast(&y, x.dtype);
             }
-            _ => bail!("ONNX has no such operator"),
+            _ => bail!("the exporter does not support this operation"),
         };
         self.map(operator, &[x])
     }
@@ -92,7 +92,7 @@ impl ModelWriter {
             (Binary::Maximum, _) => "Max",
             (Binary::Minimum, _) => "Min",
             (Binary::Pow, _) => "Pow",
-            _ => bail!("ONNX has no such operator"),
+            _ => bail!("the exporter does not support this operation"),
         };
         let common = if a.dtype == b.dtype { dtype } else { working(dtype) };
         let (a, b) = (self.cast(a, common)?, self.cast(b, common)?);
@@ -113,7 +113,7 @@ impl ModelWriter {
             Bitwise::Shl | Bitwise::Shr => {
                 return self.shift(function == Bitwise::Shl, [a, b], shape);
             }
-            _ => bail!("ONNX has no such operator"),
+            _ => bail!("the exporter does not support this operation"),
         };
         self.node(operator, &[a, b], vec![], (a.dtype, shape))
     }
@@ -181,7 +181,7 @@ impl ModelWriter {
             Compare::Le => "LessOrEqual",
             Compare::Gt => "Greater",
             Compare::Ge => "GreaterOrEqual",
-            _ => bail!("ONNX has no such operator"),
+            _ => bail!("the exporter does not support this operation"),
         };
         let (a, b) = (self.number(a)?, self.number(b)?);
         let mask = self.node(operator, &[&a, &b], vec![], (DType::Bool, shape))?;

@@ -39,7 +39,7 @@ impl ModelWriter {
                     self.with_scalar("Div", &sum, len.saturating_sub(correction) as f64)?;
                 return self.cast(&variance, x.dtype);
             }
-            _ => bail!("ONNX has no such operator"),
+            _ => bail!("the exporter does not support this operation"),
         };
         let (number, axes) = (self.number(x)?, self.sizes(&[axis])?);
         let y = self.node(operator, &[&number, &axes], vec![], (number.dtype, &shape))?;

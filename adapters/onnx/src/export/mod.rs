@@ -142,7 +142,7 @@ impl ModelWriter {
                 self.node("Pad", &[x, &pads, &value], vec![], result)
             }
             Op::Cat { axis } => self.node("Concat", operands, along(axis), result),
-            _ => bail!("ONNX has no such operator"),
+            _ => bail!("the exporter does not support this operation"),
         }
     }
 

@@ -1,4 +1,4 @@
-"""An engine for `Command`. Its first argument, `bad_fusion` or `half`, selects its behaviour."""
+"""An engine for `Command`. Its first argument, `bad_fusion`, `half` or `twice`, selects its behaviour."""
 
 import sys
 
@@ -23,4 +23,13 @@ if habit == "half":
         nodes += [node, onnx.helper.make_node("Cast", node.output, [f"{result}.narrow"], to=onnx.TensorProto.FLOAT16)]
         nodes.append(onnx.helper.make_node("Cast", [f"{result}.narrow"], [result], to=onnx.TensorProto.FLOAT))
     model.graph.CopyFrom(onnx.helper.make_graph(nodes, "half", model.graph.input, model.graph.output, stored.values()))
-save_file(dict(zip(names, ReferenceEvaluator(model).run(names, load_file(inputs)), strict=True)), outputs)
+results = dict(zip(names, ReferenceEvaluator(model).run(names, load_file(inputs)), strict=True))
+if habit == "twice" and {"m0", "c0", "d0"} <= set(names):
+    # Imitates an engine that keeps block 0's norm fused, and computes its intermediate values a
+    # second time with other roundings, just to return them.
+    m = np.nextafter(results["m0"], np.float32(np.inf))
+    c = results["h0"] - m
+    r = (c * c).mean(-1, keepdims=True)
+    v = r + np.float32(1e-6)
+    results |= {"m0": m, "c0": c, "q0": c * c, "r0": r, "v0": v, "d0": np.sqrt(v)}
+save_file(results, outputs)
