@@ -16,7 +16,7 @@ struct Habits {
     guards_empty_rows: bool,
 }
 
-const SOUND: Habits =
+const CORRECT: Habits =
     Habits { first_max: f32::MIN, rounds_queries: false, shifts: true, guards_empty_rows: true };
 
 /// Attention by an online softmax, with the variations that `habits` selects.
@@ -49,24 +49,24 @@ fn online(inputs: &Inputs, habits: Habits) -> HostTensor {
     HostTensor::from_f32(out, inputs["q"].shape(), dtype)
 }
 
-fn sound(inputs: &Inputs) -> HostTensor {
-    online(inputs, SOUND)
+fn correct(inputs: &Inputs) -> HostTensor {
+    online(inputs, CORRECT)
 }
 
 fn scales_queries_first(inputs: &Inputs) -> HostTensor {
-    online(inputs, Habits { rounds_queries: true, ..SOUND })
+    online(inputs, Habits { rounds_queries: true, ..CORRECT })
 }
 
 fn starts_at_minus_5e4(inputs: &Inputs) -> HostTensor {
-    online(inputs, Habits { first_max: -5e4, ..SOUND })
+    online(inputs, Habits { first_max: -5e4, ..CORRECT })
 }
 
 fn subtracts_no_maximum(inputs: &Inputs) -> HostTensor {
-    online(inputs, Habits { shifts: false, ..SOUND })
+    online(inputs, Habits { shifts: false, ..CORRECT })
 }
 
 fn divides_by_zero(inputs: &Inputs) -> HostTensor {
-    online(inputs, Habits { guards_empty_rows: false, ..SOUND })
+    online(inputs, Habits { guards_empty_rows: false, ..CORRECT })
 }
 
 #[parity_test(
@@ -74,7 +74,7 @@ fn divides_by_zero(inputs: &Inputs) -> HostTensor {
     stress,
     variants(),
     kernels(
-        sound,
+        correct,
         scales_queries_first(stress(except(subnormal, tiny))),
         starts_at_minus_5e4(should_fail = wrong),
         subtracts_no_maximum(should_fail = nonfinite),

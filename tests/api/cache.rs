@@ -120,11 +120,11 @@ fn an_edit_of_a_file_that_the_command_names_is_seen() {
     let mut bench = Bench::new();
     bench.toolchain.cc = bench.script("exec cc \"$@\"");
     bench.toolchain.cc.push(format!("@{}", bench.path("flags")));
-    bench.write("flags", "-DSOUND");
+    bench.write("flags", "-DCORRECT");
     bench.built_for_cpu().unwrap();
     bench.write("flags", "-fno-such-flag");
     assert!(bench.built_for_cpu().is_err());
-    bench.write("flags", "-DSOUND");
+    bench.write("flags", "-DCORRECT");
     bench.script("exit 1");
     assert!(bench.built_for_cpu().is_err());
 }

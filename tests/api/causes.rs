@@ -155,7 +155,7 @@ fn a_one_pass_variance_is_found() {
 fn a_skipped_term_of_a_long_sum_is_not_put_down_to_its_accumulator() {
     const DEPTH: usize = 16_384;
     let operands = |g: &Graph| (g.randn("a", [8, DEPTH]), g.randn("b", [DEPTH, 8]));
-    let sound = case(DType::F16, |g| {
+    let correct = case(DType::F16, |g| {
         let (a, b) = operands(g);
         a.matmul(b)
     });
@@ -163,7 +163,7 @@ fn a_skipped_term_of_a_long_sum_is_not_put_down_to_its_accumulator() {
         let (a, b) = operands(g);
         a.narrow(1, 1, DEPTH - 1).matmul(b.narrow(0, 1, DEPTH - 1))
     });
-    let report = sound.judge(skipping.eager());
+    let report = correct.judge(skipping.eager());
     assert_says(&report, Verdict::Wrong, &["the first term of each sum left out"]);
     assert!(!report.to_string().contains("accumulat"), "{report}");
 }

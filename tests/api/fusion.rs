@@ -203,7 +203,7 @@ fn results_do_not_depend_on_the_thread_count() {
 }
 
 #[test]
-fn every_vector_width_is_sound() {
+fn every_vector_width_is_correct() {
     for dtype in [DType::F16, DType::F32, DType::F64] {
         let case = case(dtype, mixed);
         let plan = compile::plan(case.program(), Passes::default()).unwrap();

@@ -46,7 +46,7 @@ const CAUSES: &[(&str, &str)] = &[
 /// One line of `labels.tsv`.
 struct Label<'a> {
     candidate: &'a str,
-    is_sound: bool,
+    is_correct: bool,
     size: Option<f64>,
 }
 
@@ -70,7 +70,7 @@ impl std::fmt::Display for Count {
 /// among the causes that were named.
 #[derive(Default)]
 struct Score {
-    sound: Count,
+    correct: Count,
     slight: Count,
     clear: Count,
     causes: Count,
@@ -81,8 +81,8 @@ impl Score {
     fn add(&mut self, label: &Label<'_>, report: &Report) -> Option<String> {
         let headroom = report.headroom().unwrap_or(0.0);
         let verdict = format!("{} is {} at {headroom:.2}", label.candidate, report.verdict());
-        if label.is_sound {
-            self.sound.add(!report.passed());
+        if label.is_correct {
+            self.correct.add(!report.passed());
             return (!report.passed()).then_some(verdict);
         }
         // A fault counts as caught only with the verdict `wrong` or `nonfinite`.
@@ -145,7 +145,7 @@ fn main() -> Result<ExitCode, Error> {
         let size = rest.first().and_then(|size| size.parse().ok());
         groups.entry((graph, dtype)).or_default().push(Label {
             candidate,
-            is_sound: label == "sound",
+            is_correct: label == "sound",
             size,
         });
     }
@@ -159,18 +159,18 @@ fn main() -> Result<ExitCode, Error> {
         let (mut least, mut mistakes) = (f64::INFINITY, String::new());
         for label in labels {
             let report = case.judge(&[output(label)?]);
-            least = least.min(report.headroom().filter(|_| label.is_sound).unwrap_or(least));
+            least = least.min(report.headroom().filter(|_| label.is_correct).unwrap_or(least));
             mistakes.extend(score.add(label, &report).map(|mistake| format!("\n    {mistake}")));
         }
         println!("{graph:24} {dtype:5} least headroom {least:5.2}{mistakes}");
         headrooms.extend(labels[0].size.map(|_| least));
     }
 
-    let Score { sound, slight, clear, causes } = &score;
-    println!("false alarms: {sound}; missed faults: {clear}, and {slight} below size {CLEAR}");
+    let Score { correct, slight, clear, causes } = &score;
+    println!("false alarms: {correct}; missed faults: {clear}, and {slight} below size {CLEAR}");
     println!("false causes: {causes} named, for {} faults", slight.1 + clear.1);
-    let is_good = sound.1 > 0
-        && sound.0 + clear.0 + causes.0 == 0
+    let is_good = correct.1 > 0
+        && correct.0 + clear.0 + causes.0 == 0
         && slight.0 <= SLIGHT_MISSED
         && headrooms.iter().all(|&least| least < WIDEST);
     Ok(if is_good { ExitCode::SUCCESS } else { ExitCode::FAILURE })

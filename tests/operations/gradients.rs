@@ -37,7 +37,7 @@ fn every_rule_agrees_with_finite_differences() {
     }
 }
 
-fn assert_sound(backend: &dyn Backend, dtypes: &[DType]) {
+fn assert_correct(backend: &dyn Backend, dtypes: &[DType]) {
     let mut failures = vec![];
     for (operation, &dtype) in
         differentiable().flat_map(|operation| dtypes.iter().map(move |dtype| (operation, dtype)))
@@ -51,12 +51,12 @@ fn assert_sound(backend: &dyn Backend, dtypes: &[DType]) {
 
 #[test]
 fn every_rule_is_within_its_budget_in_eager() {
-    assert_sound(&Eager, &[DType::BF16, DType::F32, DType::F64]);
+    assert_correct(&Eager, &[DType::BF16, DType::F32, DType::F64]);
 }
 
 #[test]
 fn every_rule_is_within_its_budget_when_fused() {
-    assert_sound(&Fused::cpu(), &[DType::BF16]);
+    assert_correct(&Fused::cpu(), &[DType::BF16]);
 }
 
 #[parity_test(dtypes(bf16, f32), stress)]

@@ -46,7 +46,7 @@ fn a_pass_prints_one_line_when_asked() {
 #[test]
 fn each_failure_has_a_report_and_the_other_tests_go_on() {
     let output = run(&[], &["broken"]);
-    output.has("test broken::kernels::sound ... ok").has("1 passed; 9 failed");
+    output.has("test broken::kernels::correct ... ok").has("1 passed; 9 failed");
     output
         .has("`panics` panicked at tests/my-kernels.rs:")
         .has("the kernel returned an error: no such tile");

@@ -132,8 +132,8 @@ fn a_program_that_is_no_compiler_is_named() {
 
 #[test]
 fn a_variable_that_steers_the_compiler_is_part_of_the_key() {
-    let ((_cache, cache), (_sound, sound), (_broken, broken)) = (folder(), folder(), folder());
-    fs::write(format!("{sound}/forced.h"), "").unwrap();
+    let ((_cache, cache), (_correct, correct), (_broken, broken)) = (folder(), folder(), folder());
+    fs::write(format!("{correct}/forced.h"), "").unwrap();
     fs::write(format!("{broken}/forced.h"), "#error the other header").unwrap();
     for variable in ["CPATH", "C_INCLUDE_PATH"] {
         let with = |headers| {
@@ -142,7 +142,7 @@ fn a_variable_that_steers_the_compiler_is_part_of_the_key() {
                 FUSED,
             )
         };
-        with(&sound).succeeded();
+        with(&correct).succeeded();
         with(&broken).has("the other header");
     }
 }

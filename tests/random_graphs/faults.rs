@@ -34,13 +34,13 @@ impl Fault {
 }
 
 /// A graph without a fault, with the eager result of each of its nodes.
-pub struct Sound<'a> {
+pub struct Correct<'a> {
     program: &'a Program,
     inputs: Vec<HostTensor>,
     values: Vec<HostTensor>,
 }
 
-impl<'a> Sound<'a> {
+impl<'a> Correct<'a> {
     pub fn new(case: &'a Case) -> Self {
         let inputs: Vec<HostTensor> =
             case.inputs().iter().map(|(_, input)| input.clone()).collect();

@@ -32,8 +32,8 @@ fn graphs(usual_count: u64) -> Vec<u64> {
 /// Keeps the default fusion passes for an even seed, and a random subset of them for an odd seed.
 fn with_random_passes(fused: Fused, seed: u64) -> Fused {
     let mut random = RandomStream::new(seed, "passes");
-    let sound = [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma];
-    sound
+    let correct = [Pass::Elementwise, Pass::Reduction, Pass::Addmm, Pass::Horizontal, Pass::Fma];
+    correct
         .into_iter()
         .fold(fused, |fused, pass| fused.with(pass, seed.is_multiple_of(2) || random.below(3) > 0))
 }

@@ -1,7 +1,7 @@
 //! Plants faults in random graphs. A fault that changes an output by far more than the error of any
 //! correct variant must not pass.
 
-use crate::faults::{Fault, Sound};
+use crate::faults::{Correct, Fault};
 use crate::variants;
 use std::collections::BTreeMap;
 use tensor_parity::prelude::*;
@@ -61,7 +61,7 @@ fn largest_errors(case: &Case, variants: &[Vec<HostTensor>]) -> Vec<f64> {
 }
 
 fn is_clear(case: &Case, faulty: &[HostTensor], errors: &[f64]) -> bool {
-    let moves = faulty.iter().zip(case.eager()).map(|(faulty, sound)| distance(faulty, sound));
+    let moves = faulty.iter().zip(case.eager()).map(|(faulty, correct)| distance(faulty, correct));
     moves.zip(errors).any(|(moved, error)| moved > CLEAR * error)
 }
 
@@ -77,30 +77,30 @@ struct Planted {
 /// clear.
 fn clear_faults(case: &Case, kinds: Vec<Fault>) -> impl Iterator<Item = Planted> {
     let mut random = RandomStream::new(case.seed(), "nodes");
-    let mut sound_outputs = Vec::from_iter(case.outputs_of(&Eager));
-    let sound = (!sound_outputs.is_empty()).then(|| Sound::new(case));
+    let mut correct_outputs = Vec::from_iter(case.outputs_of(&Eager));
+    let correct = (!correct_outputs.is_empty()).then(|| Correct::new(case));
     let mut errors = None;
     (0..DRAWS).filter_map(move |draw| {
         let (fault, node) =
             (kinds[draw * kinds.len() / DRAWS], random.below(case.program().nodes().len()));
-        let outputs = sound.as_ref()?.with(fault, node, &mut random)?;
+        let outputs = correct.as_ref()?.with(fault, node, &mut random)?;
         if !is_clear(
             case,
             &outputs,
-            errors.get_or_insert_with(|| largest_errors(case, &sound_outputs)),
+            errors.get_or_insert_with(|| largest_errors(case, &correct_outputs)),
         ) {
             return None;
         }
         let verdict = tensor_parity::__suite::verdict(case, &Given(&outputs), &rule!());
         // More variants can only make a fault less clear, so they are run only once a fault has not
         // been caught.
-        if verdict <= Verdict::Inconclusive && sound_outputs.len() == 1 {
+        if verdict <= Verdict::Inconclusive && correct_outputs.len() == 1 {
             let unfused =
                 Pass::ALL.iter().fold(Fused::cpu(), |fused, &pass| fused.with(pass, false));
-            sound_outputs
+            correct_outputs
                 .extend([Fused::cpu(), unfused].map(|fused| case.outputs_of(&fused).unwrap()));
-            sound_outputs.extend(variants::outputs(case, 0..VARIANTS));
-            errors = Some(largest_errors(case, &sound_outputs));
+            correct_outputs.extend(variants::outputs(case, 0..VARIANTS));
+            errors = Some(largest_errors(case, &correct_outputs));
         }
         is_clear(case, &outputs, errors.as_ref()?).then_some(Planted {
             fault,

@@ -66,9 +66,9 @@ impl Intrinsic {
 /// errors, and that the budget is tight with that option.
 #[track_caller]
 fn assert_needs_fast_math(case: &Case, kernel: impl Fn(&[f32], Lean) -> Vec<f32>) {
-    let sound = LEANS.map(|lean| output(case, kernel(&input(case, "x"), lean)));
-    assert_tight_by(case, sound.clone(), &rule!(fast_math), LARGE_FAULT);
-    sound.iter().for_each(|outputs| assert_verdict(case, outputs, Verdict::Wrong));
+    let correct = LEANS.map(|lean| output(case, kernel(&input(case, "x"), lean)));
+    assert_tight_by(case, correct.clone(), &rule!(fast_math), LARGE_FAULT);
+    correct.iter().for_each(|outputs| assert_verdict(case, outputs, Verdict::Wrong));
 }
 
 fn alone(operation: fn(Expr) -> Expr, intrinsic: Intrinsic, [low, high]: [f64; 2]) {
@@ -121,8 +121,9 @@ fn softmax_through_the_fast_exp_and_division_is_tight() {
         each(&terms, |term| term * scale)
     };
     let x = input(&case, "x");
-    let sound = LEANS.map(|lean| output(&case, x.chunks(WIDTH).flat_map(|row| softmax(row, lean))));
-    assert_tight_by(&case, sound, &rule!(fast_math), LARGE_FAULT);
+    let correct =
+        LEANS.map(|lean| output(&case, x.chunks(WIDTH).flat_map(|row| softmax(row, lean))));
+    assert_tight_by(&case, correct, &rule!(fast_math), LARGE_FAULT);
 }
 
 #[test]

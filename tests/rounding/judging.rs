@@ -97,13 +97,13 @@ pub fn fused(case: &Case) -> Outputs {
     case.outputs_of(&Fused::cpu()).unwrap()
 }
 
-/// Outputs in which every error is `factor` times the error in the correct outputs `sound`.
-pub fn magnified(case: &Case, sound: &[HostTensor], factor: f64) -> Outputs {
-    let magnify = |(sound, exact): (&HostTensor, HostTensor)| {
-        let pairs = sound.to_f64_vec().into_iter().zip(exact.to_f64_vec());
-        pairs.map(|(sound, exact)| exact + factor * (sound - exact)).collect()
+/// Outputs in which every error is `factor` times the error in the correct outputs `correct`.
+pub fn magnified(case: &Case, correct: &[HostTensor], factor: f64) -> Outputs {
+    let magnify = |(correct, exact): (&HostTensor, HostTensor)| {
+        let pairs = correct.to_f64_vec().into_iter().zip(exact.to_f64_vec());
+        pairs.map(|(correct, exact)| exact + factor * (correct - exact)).collect()
     };
-    outputs(case, sound.iter().zip(case.exact()).map(magnify))
+    outputs(case, correct.iter().zip(case.exact()).map(magnify))
 }
 
 /// Asserts the verdict on some outputs under the default rule.
@@ -113,30 +113,30 @@ pub fn assert_verdict(case: &Case, outputs: &[HostTensor], verdict: Verdict) {
     assert_eq!(report.verdict(), verdict, "{}, seed {}: {report}", case.dtype(), case.seed());
 }
 
-/// Asserts that the eager result and all outputs in `sound` pass, and that [`FAULT`] times the
+/// Asserts that the eager result and all outputs in `correct` pass, and that [`FAULT`] times the
 /// error of the worst of them is wrong.
 #[track_caller]
-pub fn assert_tight(case: &Case, sound: impl IntoIterator<Item = Outputs>) {
-    assert_tight_by(case, sound, &rule!(), FAULT);
+pub fn assert_tight(case: &Case, correct: impl IntoIterator<Item = Outputs>) {
+    assert_tight_by(case, correct, &rule!(), FAULT);
 }
 
 /// Like [`assert_tight`], but with the factor [`LARGE_FAULT`].
 #[track_caller]
-pub fn assert_snug(case: &Case, sound: impl IntoIterator<Item = Outputs>) {
-    assert_tight_by(case, sound, &rule!(), LARGE_FAULT);
+pub fn assert_snug(case: &Case, correct: impl IntoIterator<Item = Outputs>) {
+    assert_tight_by(case, correct, &rule!(), LARGE_FAULT);
 }
 
 /// Like [`assert_tight`], but under `rule` and with the factor `fault`.
 #[track_caller]
 pub fn assert_tight_by(
     case: &Case,
-    sound: impl IntoIterator<Item = Outputs>,
+    correct: impl IntoIterator<Item = Outputs>,
     rule: &Rule,
     fault: f64,
 ) {
     let which = format!("{}, seed {}", case.dtype(), case.seed());
     let mut passed = vec![];
-    for (kernel, outputs) in sound.into_iter().chain([case.eager().to_vec()]).enumerate() {
+    for (kernel, outputs) in correct.into_iter().chain([case.eager().to_vec()]).enumerate() {
         let report = case.judge_by(&outputs, rule);
         assert_eq!(report.verdict(), Verdict::Pass, "{which}, kernel {kernel}: {report}");
         // A kernel that computes a scalar such as `1 - beta` in `f32` gets a wider budget, and has

@@ -25,8 +25,8 @@ fn of_rows(operation: fn(Expr) -> Expr, kernels: &[Kernel]) -> impl Fn(DType, f6
             };
             let (first, others) = kernels.split_first().unwrap();
             let others = others.iter().map(|&kernel| run(kernel, forward));
-            let sound = SUMS.map(|sum| run(*first, sum)).into_iter().chain(others);
-            assert_tight_by(&case, sound, &rule!(), fault);
+            let correct = SUMS.map(|sum| run(*first, sum)).into_iter().chain(others);
+            assert_tight_by(&case, correct, &rule!(), fault);
         }
     }
 }

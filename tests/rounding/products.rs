@@ -43,8 +43,8 @@ fn matmul_is_tight() {
                 let [a, b] = ["a", "b"].map(|name| g.sample(name, [ROWS, width], fill.clone()));
                 a.matmul(b.transpose(0, 1))
             });
-            let sound = in_each_order(&case, &input(&case, "a"), &input(&case, "b"), width);
-            assert_tight(&case, sound);
+            let correct = in_each_order(&case, &input(&case, "a"), &input(&case, "b"), width);
+            assert_tight(&case, correct);
         }
     }
 }
@@ -75,9 +75,9 @@ fn avg_pool2d_is_tight() {
             });
             let patches: Vec<f32> =
                 input(&case, "x").chunks(SIDE * SIDE).flat_map(patches).collect();
-            let mut sound = in_each_order(&case, &[1.0 / AREA as f32; AREA], &patches, AREA);
-            sound.push(output(&case, patches.chunks(AREA).map(|x| forward(x) / AREA as f32)));
-            assert_tight(&case, sound);
+            let mut correct = in_each_order(&case, &[1.0 / AREA as f32; AREA], &patches, AREA);
+            correct.push(output(&case, patches.chunks(AREA).map(|x| forward(x) / AREA as f32)));
+            assert_tight(&case, correct);
         }
     }
 }

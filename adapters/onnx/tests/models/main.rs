@@ -115,7 +115,7 @@ fn what_onnx_runtime_makes_of_them_passes() {
 
 /// The size of a fault: the faulty engine's RMS error divided by the correct engine's, for the
 /// output where that ratio is largest.
-fn size(exact: &[HostTensor], faulty: &[HostTensor], sound: &[HostTensor]) -> f64 {
+fn size(exact: &[HostTensor], faulty: &[HostTensor], correct: &[HostTensor]) -> f64 {
     let error = |at: usize, of: &[HostTensor]| {
         of[at]
             .to_f64_vec()
@@ -125,7 +125,7 @@ fn size(exact: &[HostTensor], faulty: &[HostTensor], sound: &[HostTensor]) -> f6
             .sum::<f64>()
             .sqrt()
     };
-    (0..exact.len()).map(|at| error(at, faulty) / error(at, sound)).fold(0.0, f64::max)
+    (0..exact.len()).map(|at| error(at, faulty) / error(at, correct)).fold(0.0, f64::max)
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn planted_faults_are_caught_and_named() {
     let each = std::env::var("FAULTS").unwrap_or("1".into());
     let (mut large, mut caught, mut named) = (0, 0, 0);
     for (folder, model, case) in models() {
-        let (out, exact, sound) = (
+        let (out, exact, correct) = (
             tempfile::tempdir().unwrap(),
             case.exact(),
             case.outputs_of(&OnnxRuntime::cpu()).unwrap(),
@@ -143,7 +143,7 @@ fn planted_faults_are_caught_and_named() {
             let (fault, node) = line.split_once(' ').unwrap();
             let engine = OnnxRuntime::cpu().model(out.path().join(format!("{fault}.onnx")));
             let (size, start) =
-                (size(&exact, &case.outputs_of(&engine).unwrap(), &sound), Instant::now());
+                (size(&exact, &case.outputs_of(&engine).unwrap(), &correct), Instant::now());
             let report = case.run(&engine, &rule!());
             let layer = report.causes().find(|cause| cause.kind == "layer");
             let is_named = layer.is_some_and(|layer| layer.text.starts_with(&format!("`{node}`")));

@@ -140,14 +140,14 @@ def mask(model, node, plant):
 
 
 folder, out, count = Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3])
-onnx.save(onnx.load(folder / "model.onnx"), out / "sound.onnx", save_as_external_data=True, location="weights")
-sound = onnx.load(out / "sound.onnx", load_external_data=False)
-whole = Copy(sound, out)
+onnx.save(onnx.load(folder / "model.onnx"), out / "correct.onnx", save_as_external_data=True, location="weights")
+correct = onnx.load(out / "correct.onnx", load_external_data=False)
+whole = Copy(correct, out)
 random.seed(folder.name)
 for fault in [epsilon, scale, transposed, channel, gelu, mask]:
     places = [at for at, node in enumerate(whole.graph.node) if fault(whole, node, False)]
     for at in random.sample(places, min(count, len(places))):
-        model = Copy(sound, out)
+        model = Copy(correct, out)
         fault(model, model.graph.node[at], True)
         (out / f"{fault.__name__}_{at}.onnx").write_bytes(model.model.SerializeToString())
-        print(f"{fault.__name__}_{at}", sound.graph.node[at].name)
+        print(f"{fault.__name__}_{at}", correct.graph.node[at].name)

@@ -33,7 +33,7 @@ fn every_model_passes_the_checker_with_strict_types_and_shapes() {
 }
 
 #[test]
-fn an_exported_model_imports_as_a_sound_implementation() {
+fn an_exported_model_imports_as_a_correct_implementation() {
     let rule = rule!(allow_inconclusive);
     let is_in_range =
         |case: &Case| case.outputs_of(&Eager).is_ok() && case.run(&Eager, &rule).passed();

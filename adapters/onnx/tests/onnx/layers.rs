@@ -49,12 +49,12 @@ fn cause(report: &Report, kind: &str) -> String {
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn an_engine_gets_the_original_file_unless_the_graph_is_more() {
     let says_its_file = Command::new("sh").args(["-c", "echo $1; exit 1", "sh"]);
-    assert_says(run("sound", &says_its_file, &rule!()), &["sound.onnx"]);
-    let more = Case::new(DType::F32, |g| graph(g, "sound").map(|outputs| outputs[0].relu()));
+    assert_says(run("correct", &says_its_file, &rule!()), &["correct.onnx"]);
+    let more = Case::new(DType::F32, |g| graph(g, "correct").map(|outputs| outputs[0].relu()));
     assert_says(more.run(&says_its_file, &rule!()), &["model.onnx"]);
     assert!(more.run(&OnnxRuntime::cpu(), &rule!()).passed());
-    assert!(run("sound", &OnnxRuntime::cpu(), &rule!()).passed());
-    assert_says(run("sound", &ort("none"), &rule!()), &["cannot load", "none.onnx"]);
+    assert!(run("correct", &OnnxRuntime::cpu(), &rule!()).passed());
+    assert_says(run("correct", &ort("none"), &rule!()), &["cannot load", "none.onnx"]);
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn every_engine_names_the_layer() {
         #[cfg(feature = "tract")]
         &tract,
     ] {
-        let report = run("sound", engine, &rule!());
+        let report = run("correct", engine, &rule!());
         assert!(cause(&report, "layer").starts_with("`epsilon3` (Add) is off"), "{report}");
     }
 }
@@ -77,33 +77,42 @@ fn every_engine_names_the_layer() {
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn values_that_an_optimiser_removed_or_changed_are_passed_over() {
-    assert_says(
-        cause(&run("sound", &ort("unnamed"), &rule!()), "layer"),
-        &["`root3` (Sqrt)", "together with `epsilon3`"],
-    );
-    assert_says(cause(&run("sound", &ort("misnamed"), &rule!()), "layer"), &["`epsilon3` (Add)"]);
+    let report = run("correct", &ort("unnamed"), &rule!());
+    assert_says(cause(&report, "layer"), &["`root3` (Sqrt)"]);
+    assert_says(report, &["together with `epsilon3`"]);
+    assert_says(cause(&run("correct", &ort("misnamed"), &rule!()), "layer"), &["`epsilon3` (Add)"]);
 }
 
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn a_fault_that_inner_values_hide_is_found_by_bisection() {
-    let words = [
-        "`norm3` (Div)",
-        "together with `variance3`, `epsilon3`, `root3`. No layer alone is wrong",
-    ];
-    assert_says(cause(&run("sound", &odd("bad_fusion"), &rule!()), "layer"), &words);
+    let report = run("correct", &odd("bad_fusion"), &rule!());
+    assert_says(cause(&report, "layer"), &["`norm3` (Div)"]);
+    assert_says(
+        report,
+        &["together with `variance3`, `epsilon3`, `root3`", "no layer alone is wrong"],
+    );
+}
+
+#[test]
+#[ignore = "needs Python with onnx and onnxruntime"]
+fn a_fusion_whose_inner_values_are_computed_twice_is_not_blamed() {
+    let report = run("shifted", &odd("twice"), &rule!());
+    assert!(report.passed(), "{report}");
+    let report = run("shifted", &odd("twice").model(path("shifted_epsilon")), &rule!());
+    assert!(cause(&report, "layer").starts_with("`epsilon3` (Add) is off"), "{report}");
 }
 
 #[test]
 #[ignore = "needs Python with onnx and onnxruntime"]
 fn a_conversion_passes_with_its_precision_and_a_fault_in_it_does_not() {
-    assert_says(run("sound", &ort("sound_f16"), &rule!()), &["wrong", "add `precision = f16`"]);
-    for engine in [&ort("sound_f16") as &dyn Backend, &odd("half")] {
-        let report = run("sound", engine, &rule!(precision = f16));
+    assert_says(run("correct", &ort("correct_f16"), &rule!()), &["wrong", "add `precision = f16`"]);
+    for engine in [&ort("correct_f16") as &dyn Backend, &odd("half")] {
+        let report = run("correct", engine, &rule!(precision = f16));
         assert!(report.passed() && report.headroom() < Some(6.0), "{report}");
     }
     assert_says(
-        cause(&run("sound", &ort("epsilon_f16"), &rule!(precision = f16)), "layer"),
+        cause(&run("correct", &ort("epsilon_f16"), &rule!(precision = f16)), "layer"),
         &["`epsilon3`"],
     );
 }
@@ -133,7 +142,7 @@ fn a_fault_that_a_long_sums_budget_hides_fails_by_its_layer() {
 }
 
 #[ignore = "needs Python with onnx and onnxruntime"]
-#[parity_test(variants(), isolate, backends(sound = OnnxRuntime::cpu(), faulty(should_fail = wrong) = ort("long_scaled")))]
+#[parity_test(variants(), isolate, backends(correct = OnnxRuntime::cpu(), faulty(should_fail = wrong) = ort("long_scaled")))]
 fn layers_are_checked_in_isolation_too(g: &Graph) -> Result<Vec<Expr>, Error> {
     graph(g, "long")
 }
@@ -150,7 +159,7 @@ fn layers_settle_digits_that_may_be_lost_but_not_those_that_are() {
 #[ignore = "`a_failure_saves_the_layer_and_no_weights` runs it"]
 #[parity_test(variants(), backends(faulty(should_fail = wrong) = ort("epsilon")))]
 fn saved(g: &Graph) -> Result<Vec<Expr>, Error> {
-    graph(g, "sound")
+    graph(g, "correct")
 }
 
 #[test]

@@ -1,9 +1,9 @@
 //! Runs WGSL shaders on whichever graphics adapter wgpu finds. CI has a software one.
 
 mod bounds;
+mod correct;
 mod memory;
 mod refusals;
-mod sound;
 
 use tensor_parity::prelude::*;
 use tensor_parity_wgpu::Shader;
