@@ -68,5 +68,5 @@ fn what_candle_lacks_is_an_error_with_its_own_words() {
             Conv::new().stride([1, 2]),
         )
     });
-    assert!(strides.contains("one stride"), "{strides}");
+    assert!(strides.contains("the same stride"), "{strides}");
 }

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 use tensor_parity::Error;
 use tensor_parity::adapter::{Process, ProcessOutput, ProcessStatus};
 
@@ -85,7 +85,10 @@ impl Worker {
         printed: &mut Vec<String>,
     ) -> Result<Value, String> {
         let folder = folder.as_os_str().as_encoded_bytes();
-        let request = json!({ "folder": folder, "seconds": timeout.as_secs_f64() });
+        // The worker prints its stack shortly before the time runs out. It is told the time of day,
+        // since it may still be starting and read the request late.
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        let request = json!({ "folder": folder, "stack_at": now + 0.9 * timeout.as_secs_f64() });
         self.process.send(format!("{request}\n").as_bytes());
         let output = self.process.wait(timeout, |bytes| reply_in(bytes).is_some());
         let ProcessOutput { status, stdout, .. } = output.map_err(|error| error.to_string())?;

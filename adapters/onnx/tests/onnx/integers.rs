@@ -42,7 +42,7 @@ fn int32_wraps_in_every_operator() {
 
 #[test]
 #[ignore = "needs Python with onnx"]
-fn an_int32_input_may_be_i32_or_i64_and_weights_and_outputs_are_i64() {
+fn an_int32_input_may_be_i32_or_i64_and_weights_and_outputs_are_i32() {
     let graph = "(int32[2] x) => (int32[2] y) <int32[2] w = {1, 1}> { y = Add(x, w) }";
     let model = &parsed(21, [graph])[0];
     for dtype in [DType::I32, DType::I64] {
@@ -51,8 +51,8 @@ fn an_int32_input_may_be_i32_or_i64_and_weights_and_outputs_are_i64() {
             Case::new(DType::F32, |g| model.import_with(g, &[("x", g.input("x", x.clone()))]));
         let given = Case::new(DType::F32, |g| model.clone().with_input("x", x.clone()).import(g));
         for case in [traced, given] {
-            assert_eq!(case.eager(), [HostTensor::from_f64(vec![MIN, 2.0], [2], DType::I64)]);
-            assert_eq!(case.inputs()["w"].dtype(), DType::I64);
+            assert_eq!(case.eager(), [HostTensor::from_f64(vec![MIN, 2.0], [2], DType::I32)]);
+            assert_eq!(case.inputs()["w"].dtype(), DType::I32);
         }
     }
 }

@@ -76,11 +76,7 @@ fn each_passes_on_eager_and_fused_cpu_or_is_refused_by_name() {
         let model = Model::load(model).unwrap();
         match import(model.clone(), &tensors).map_err(|error| error.to_string()) {
             Ok(case) => {
-                let load = |name| {
-                    let y = HostTensor::load_named(&tensors, &format!("out.{name}")).unwrap();
-                    // Import gives a model's `int32` outputs as `i64`.
-                    if y.dtype() == DType::I32 { y.to_dtype(DType::I64) } else { y }
-                };
+                let load = |name| HostTensor::load_named(&tensors, &format!("out.{name}")).unwrap();
                 let (expected, limits) = (
                     Vec::from_iter(model.outputs().map(load)),
                     [rtol, atol].map(|x| x.parse().unwrap()),

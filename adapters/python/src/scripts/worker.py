@@ -7,6 +7,7 @@ import queue
 import runpy
 import sys
 import threading
+import time
 import traceback
 from pathlib import Path
 from typing import Any, TextIO
@@ -54,7 +55,7 @@ def main() -> None:
     threading.Thread(target=listen, args=(lines, requests), daemon=True).start()
     while True:
         request = json.loads(requests.get())
-        faulthandler.dump_traceback_later(0.9 * request["seconds"])
+        faulthandler.dump_traceback_later(max(request["stack_at"] - time.time(), 0.001))
         reply = answer(Path(os.fsdecode(bytes(request["folder"]))))
         faulthandler.cancel_dump_traceback_later()
         print(f"\n{sys.argv[1]}{json.dumps(reply)}\n", end="", file=sys.__stdout__, flush=True)
