@@ -46,13 +46,14 @@ impl Command {
         Self { program, arguments: vec![], variables: vec![], model: None }
     }
 
-    /// Adds an argument before the three paths.
+    /// Adds a command-line argument for the program. The paths of the model, the input file and the
+    /// output file are always passed last.
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
         self.arguments.push(argument.as_ref().to_owned());
         self
     }
 
-    /// Adds arguments before the three paths.
+    /// Adds several arguments, as [`arg`](Self::arg) does.
     pub fn args(self, arguments: impl IntoIterator<Item: AsRef<OsStr>>) -> Self {
         arguments.into_iter().fold(self, Self::arg)
     }

@@ -1,5 +1,6 @@
-//! The entry point for the conformance suite, which has a separate test for each layout and stress
-//! family, and takes a result as a value and not as a panic.
+//! The conformance suite's entry point into the test harness. The suite has a separate test for
+//! each memory layout and each stress family (a kind of hard input, such as zeros or NaN).
+//! `run_part` runs one such test, and returns a failure as a [`TestEnding`] instead of panicking.
 
 use super::ParityTest;
 use super::explore::Explorer;

@@ -15,8 +15,9 @@ struct CutPoints<'a, 'b> {
     /// The intermediate values and outputs that the engine can return, in topological order. The
     /// model is bisected by ranges of this list.
     visible: &'b [&'a str],
-    /// For each value in `visible`, the index there of the last one that is computed directly from
-    /// it, or `usize::MAX` for an output of the model.
+    /// `last_reader[i]` is the index in `visible` of the last value that reads `visible[i]`, either
+    /// directly or through values that are not in `visible`. It is `usize::MAX` if `visible[i]` is
+    /// an output of the model, and 0 if nothing reads it.
     last_reader: Vec<usize>,
 }
 

@@ -301,8 +301,9 @@ impl ProductErrors<'_> {
     }
 }
 
-/// The simulated errors of the left (`slot` 0) or the right operand go through the matmul scaled to
-/// fit `f32`. Multiplying by this factor undoes that, for the result of this row and column.
+/// The factor that undoes the scaling in `left_samples` (`slot` 0) or `right_samples` (`slot` 1),
+/// for the result element at `row` and `column`. Those functions multiply simulated rounding errors
+/// in `f32`, and first divide each row and column by a norm so that the products stay in range.
 #[inline(always)]
 fn error_scale(slot: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
     match slot {

@@ -29,8 +29,9 @@ pub(super) struct FactorSummary {
     /// The Euclidean norm of the standard deviations of the elements' errors. It is infinite if a
     /// correct kernel may have any value in some element.
     pub error_norm: f64,
-    /// A power of two that divides all elements, which tells whether a dot product can be summed
-    /// without rounding. It is 0 if the operand has errors.
+    /// The largest power of two that divides every element. It tells whether a dot product can be
+    /// summed without rounding, and is only an upper bound once it is too small for that. It is 0
+    /// if the operand carries rounding errors from earlier operations.
     pub grid: f64,
     /// The factor by which a tensor core's truncation error grows because the elements are `f16`
     /// subnormals, or 1. See [`tensor_cores::inflation`].

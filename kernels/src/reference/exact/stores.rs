@@ -190,9 +190,12 @@ pub(super) fn stored_type(node: &Node) -> Option<DType> {
     .filter(|&dtype| matches!(dtype, DType::F16 | DType::BF16))
 }
 
-/// The last [`StoredAs`] variant in which a reader may get a node's result; all earlier ones are
-/// possible too. `None` if rounding to 16 bits changes nothing, or if the node's roundings are only
-/// modelled as random errors.
+/// Which roundings of `node`'s result to try for an operation that reads it, besides no rounding.
+///
+/// - `Stored`: the result rounded to 16 bits.
+/// - `StoredReciprocal`: that, and also a scalar divisor's reciprocal rounded to 16 bits.
+/// - `None`: nothing, because the result has no 16-bit type, rounding would not change it,
+///   `contract.once` rules rounding out, or the node's rounding is modelled only as a random error.
 fn last_form(
     program: &Program,
     node: &Node,

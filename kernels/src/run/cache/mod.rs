@@ -120,7 +120,7 @@ pub(crate) fn fetch(
     Ok(CacheEntry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
 }
 
-/// The folder of the latest cache entry for a key, whose name the key's `pointer` file holds.
+/// Reads the name of a cache entry from the file `pointer`, and returns the path of that entry.
 fn target(pointer: &Path) -> Option<PathBuf> {
     Some(pointer.with_file_name(fs::read_to_string(pointer).ok()?))
 }

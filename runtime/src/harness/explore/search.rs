@@ -92,8 +92,9 @@ impl SearchSpace {
         recipe
     }
 
-    /// Redraws one property, such as the scale or the layout, of one random input. If the test's
-    /// options do not permit the result, `change` is returned as it was.
+    /// Picks one of the graph's inputs at random, and returns `change` with one property of that
+    /// input redrawn, such as its scale or layout. Returns `change` unmodified if the test's
+    /// options forbid the new combination.
     fn step(&self, change: &InputChange, random: &mut RandomStream) -> InputChange {
         let at = match self.free.is_empty() || !self.layouts.is_empty() && random.below(4) == 0 {
             true => random.below(self.inputs),

@@ -9,7 +9,7 @@ use crate::compile::ir::MatmulKernel;
 /// The size limit for a packed panel (one tile of columns) of the right operand. Every tile of rows
 /// reads the panel again, so it should stay in cache.
 const PANEL_BYTES: usize = 32 << 10;
-/// The limit on the rows in a cache block of the result.
+/// The most rows in a cache block of the result, before rounding up to whole register tiles.
 const BLOCK_ROWS: usize = 256;
 /// The limit on the bytes in one row of a cache block's partial sums.
 const BLOCK_ROW_BYTES: usize = 2 << 10;
