@@ -1,0 +1,23 @@
+//! A machine that executes PTX, and checks every access that it makes.
+//!
+//! `ptx` parses a module, and `link` turns one kernel into a list of steps, which `isa` decodes.
+//! `run` executes them a warp at a time. Accesses go through `memory`, and `races` checks their
+//! order. `host` stands in for CUDA's runtime library, for code that launches its own kernels.
+
+mod host;
+mod isa;
+#[path = "../src/job.rs"]
+mod job;
+mod lanes;
+mod link;
+mod memory;
+mod numbers;
+mod ptx;
+mod races;
+mod registers;
+mod run;
+mod serve;
+#[cfg(test)]
+mod testing;
+#[path = "../src/wire.rs"]
+mod wire;

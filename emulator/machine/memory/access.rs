@@ -1,0 +1,328 @@
+//! A warp's loads and stores: which memory each lane reaches, and the report if it may not.
+
+use super::{Allocation, Checked, LOCAL, Part, Payload, RANK_SHIFT, SHARED, Violation};
+use crate::job::Role;
+use crate::lanes::{self, Mask, Row};
+use crate::ptx::Space;
+use crate::races::{Access, Agent, Observer, Strength};
+use crate::run::{Context, Stop};
+
+/// One access by each of some lanes.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    /// The state space that the instruction names, if any.
+    pub space: Option<Space>,
+    /// Generic addresses.
+    pub addresses: &'a Row<u64>,
+    pub lanes: Mask,
+    /// The number of bytes for each lane: 1, 2, 4, 8 or 16.
+    pub size: usize,
+    pub strength: Strength,
+    /// The block and the agent that make an asynchronous access.
+    pub agent: Option<(u32, Agent)>,
+    /// If set, all accesses are made for this one lane, as in a bulk copy.
+    pub issuer: Option<u8>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(space: Option<Space>, addresses: &'a Row<u64>, lanes: Mask, size: usize) -> Self {
+        Self { space, addresses, lanes, size, strength: Strength::Plain, agent: None, issuer: None }
+    }
+
+    fn thread(&self, lane: usize) -> usize {
+        self.issuer.map_or(lane, usize::from)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Region<'a> {
+    Global(&'a Allocation),
+    /// The shared memory of the block with this rank in the cluster.
+    Shared(usize),
+    Local,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Direction {
+    Read,
+    Write,
+}
+
+/// Borrows only the fields of a context that an observer needs, so that memory can be changed.
+macro_rules! observer {
+    ($context:expr, $request:expr) => {{
+        let (own, threads) = (
+            $context.cluster.first_block + $context.warp.rank as u32,
+            Agent::threads($context.warp.index),
+        );
+        let (block, agent) = $request.agent.unwrap_or((own, threads));
+        let (time, site, strength) = ($context.cluster.now, $context.site, $request.strength);
+        Observer {
+            access: Access { block, time, site, agent, lane: 0, strength },
+            block: own,
+            threads,
+            cluster_size: $context.grid.cluster_size,
+            block_order: &$context.cluster.blocks[$context.warp.rank].order,
+            warp_order: &$context.warp.order,
+        }
+    }};
+}
+
+impl<'a> Context<'a, '_> {
+    pub fn load(&mut self, request: Request<'_>, into: &mut Payload) -> Result<(), Stop> {
+        self.for_each_part(&request, Direction::Read, |this, region, part| {
+            let address = |lanes| request.addresses[lanes::first(lanes)];
+            let unwritten = match region {
+                Region::Global(buffer) => {
+                    let written = buffer.load(part, &observer!(this, request), into)?;
+                    if written != 0 && buffer.role == Role::InPlace {
+                        this.note_read_after_write(lanes::first(written), buffer, address(written));
+                    }
+                    0
+                }
+                Region::Shared(rank) => {
+                    let filler = this.filler();
+                    this.cluster.shared[rank].load(part, &observer!(this, request), filler, into)?
+                }
+                Region::Local => this.load_local(part, into)?,
+            };
+            if unwritten != 0 {
+                this.note_undefined(request.thread(lanes::first(unwritten)), |this| {
+                    let space = if matches!(region, Region::Local) { "local" } else { "shared" };
+                    format!(
+                        "a read of unwritten {space} memory: {}",
+                        this.describe_address(address(unwritten))
+                    )
+                });
+            }
+            Ok(())
+        })
+    }
+
+    pub fn store(&mut self, request: Request<'_>, values: &Payload) -> Result<(), Stop> {
+        self.for_each_part(&request, Direction::Write, |this, region, part| {
+            this.warp.has_progressed |= match region {
+                Region::Global(buffer) => buffer.store(part, &observer!(this, request), values)?,
+                Region::Shared(rank) => {
+                    let met = this.cluster.blocks[rank].order.met;
+                    this.cluster.shared[rank].store(part, &observer!(this, request), met, values)?
+                }
+                Region::Local => this.store_local(part, values)?,
+            };
+            Ok(())
+        })
+    }
+
+    /// Reads any number of bytes for one lane, one at a time.
+    pub fn read_bytes(
+        &mut self,
+        lane: usize,
+        space: Option<Space>,
+        address: u64,
+        length: usize,
+    ) -> Result<Vec<u8>, Stop> {
+        let (mut bytes, mut payload) = (vec![], Payload::default());
+        for start in (0..length).step_by(lanes::WARP) {
+            let (addresses, count) = (
+                lanes::row(|at| address.wrapping_add((start + at) as u64)),
+                (length - start).min(lanes::WARP),
+            );
+            let request = Request::new(space, &addresses, lanes::ALL >> (lanes::WARP - count), 1);
+            self.load(Request { issuer: Some(lane as u8), ..request }, &mut payload)?;
+            bytes.extend(payload.0[0][..count].iter().map(|&word| word as u8));
+        }
+        Ok(bytes)
+    }
+
+    /// Checks a read of shared memory, but neither makes nor records it.
+    pub fn check_shared_read(&mut self, request: Request<'_>) -> Result<(), Stop> {
+        self.for_each_part(&request, Direction::Read, |this, region, part| match region {
+            Region::Shared(rank) => {
+                this.cluster.shared[rank].check_reads(part, &observer!(this, request)).map(drop)
+            }
+            _ => Err((lanes::first(part.lanes), Violation::OutOfBounds)),
+        })
+    }
+
+    /// The rank of the block that a shared address refers to, and the offset in its memory.
+    #[inline]
+    pub fn shared_target(&self, address: u32) -> (usize, u32) {
+        let rank = (address as usize >> RANK_SHIFT).checked_sub(1).unwrap_or(self.warp.rank);
+        (rank, address % (1 << RANK_SHIFT))
+    }
+
+    #[inline(always)]
+    fn for_each_part(
+        &mut self,
+        request: &Request<'_>,
+        direction: Direction,
+        mut visit: impl FnMut(&mut Self, Region<'a>, &Part) -> Checked<()>,
+    ) -> Result<(), Stop> {
+        let mut remaining = request.lanes;
+        while remaining != 0 {
+            let (region, part) = self.next_part(request, remaining, direction)?;
+            if let Err((lane, violation)) = visit(self, region, &part) {
+                return Err(self.violation(request, lane, direction, violation));
+            }
+            remaining &= !part.lanes;
+        }
+        Ok(())
+    }
+
+    /// Finds the memory that the first of the `remaining` lanes reaches, and all lanes that reach it.
+    #[inline(always)]
+    fn next_part(
+        &self,
+        request: &Request<'_>,
+        remaining: Mask,
+        direction: Direction,
+    ) -> Result<(Region<'a>, Part), Stop> {
+        let Request { addresses, size, issuer, .. } = *request;
+        let leader = lanes::first(remaining);
+        let outside = || self.violation(request, leader, direction, Violation::OutOfBounds);
+        let (region, start, length) =
+            self.region(request.space, addresses[leader]).ok_or_else(outside)?;
+        let last = length.checked_sub(size).ok_or_else(outside)? as u32;
+        let relative = lanes::row(|lane| addresses[lane].wrapping_sub(start));
+        let (mut offsets, high) = (
+            lanes::row(|lane| relative[lane] as u32),
+            lanes::row(|lane| (relative[lane] >> 32) as u32),
+        );
+        let lanes = remaining & lanes::select(|lane| (high[lane] == 0) & (offsets[lane] <= last));
+        if !lanes::has(lanes, leader) {
+            return Err(outside());
+        }
+        if lanes != lanes::ALL {
+            offsets =
+                lanes::row(|lane| offsets[if lanes::has(lanes, lane) { lane } else { leader }]);
+        }
+        if offsets.iter().fold(0, |all, offset| all | offset) & (size as u32 - 1) != 0 {
+            return Err(self.misaligned(request, lanes));
+        }
+        match region {
+            Region::Global(buffer) => self.claim(buffer, request.strength, direction)?,
+            Region::Shared(rank) if self.cluster.blocks[rank].running_warps == 0 => {
+                let text = format!(
+                    "an access to the shared memory of block {rank} of the cluster, which has exited"
+                );
+                return Err(self.memory_fault(request.thread(leader), &text));
+            }
+            _ => {}
+        }
+        Ok((region, Part { lanes, offsets, size, issuer }))
+    }
+
+    /// The memory that an address is in or near, with its first address and its length.
+    #[inline(always)]
+    fn region(&self, space: Option<Space>, address: u64) -> Option<(Region<'a>, u64, usize)> {
+        let is_allowed = |wanted| space.is_none_or(|space| space == wanted);
+        if let Some(shared) = SHARED.offset(address).filter(|_| is_allowed(Space::Shared)) {
+            let (rank, offset) = self.shared_target(shared);
+            Some((
+                Region::Shared(rank),
+                address - u64::from(offset),
+                self.cluster.shared.get(rank)?.len(),
+            ))
+        } else if LOCAL.offset(address).is_some() && is_allowed(Space::Local) {
+            Some((Region::Local, LOCAL.address(0), u32::MAX as usize))
+        } else {
+            let buffer = self.grid.memory.nearest(address)?;
+            Some((Region::Global(buffer), buffer.address, buffer.len()))
+        }
+    }
+
+    /// Makes sure that the warp may access a buffer now.
+    #[inline]
+    fn claim(
+        &self,
+        buffer: &Allocation,
+        strength: Strength,
+        direction: Direction,
+    ) -> Result<(), Stop> {
+        let is_strong = strength != Strength::Plain;
+        if buffer.role == Role::Input || !is_strong && direction == Direction::Read {
+            Ok(())
+        } else if is_strong && !self.cluster.has_turn {
+            Err(Stop::NeedsTurn)
+        } else if buffer.settle_history(true) {
+            Ok(())
+        } else {
+            Err(Stop::NeedsHistory(buffer.address))
+        }
+    }
+
+    fn load_local(&mut self, part: &Part, into: &mut Payload) -> Checked<Mask> {
+        let (mut unwritten, pattern, kernel) = (0, self.filler().to_le_bytes(), self.grid.kernel);
+        for lane in lanes::each(part.lanes) {
+            let stack = self.warp.stack(part.thread(lane));
+            if !stack.is_in_bounds(kernel, part.bytes(lane)) {
+                return Err((lane, Violation::OutOfBounds));
+            }
+            let number = part.bytes(lane).rev().fold(0, |number, at| {
+                unwritten |= Mask::from(stack.get(at).is_none()) << lane;
+                number << 8 | u128::from(stack.get(at).unwrap_or(pattern[at % 2]))
+            });
+            into.set(lane, number);
+        }
+        Ok(unwritten)
+    }
+
+    fn store_local(&mut self, part: &Part, values: &Payload) -> Checked<bool> {
+        let (mut has_changed, kernel) = (false, self.grid.kernel);
+        for lane in lanes::each(part.lanes) {
+            let stack = self.warp.stack(part.thread(lane));
+            if !stack.is_in_bounds(kernel, part.bytes(lane)) {
+                return Err((lane, Violation::OutOfBounds));
+            }
+            for (old, new) in stack.bytes_mut(part.bytes(lane)).iter_mut().zip(values.bytes(lane)) {
+                has_changed |= old.replace(new) != Some(new);
+            }
+        }
+        Ok(has_changed)
+    }
+
+    #[cold]
+    fn misaligned(&self, request: &Request<'_>, lanes: Mask) -> Stop {
+        let Request { addresses, size, .. } = *request;
+        let lane = lanes::first(
+            lanes & lanes::select(|lane| !addresses[lane].is_multiple_of(size as u64)),
+        );
+        let place = self.describe_address(addresses[lane]);
+        self.memory_fault(
+            request.thread(lane),
+            &format!("a misaligned access of {size} bytes at {place}"),
+        )
+    }
+
+    #[cold]
+    fn violation(
+        &self,
+        request: &Request<'_>,
+        lane: usize,
+        direction: Direction,
+        violation: Violation,
+    ) -> Stop {
+        let (address, thread) = (request.addresses[lane], request.thread(lane));
+        let verb = if direction == Direction::Read { "read" } else { "write" };
+        let start = self.region(request.space, address).map_or(0, |region| region.1);
+        match violation {
+            Violation::OutOfBounds => self.memory_fault(
+                thread,
+                &format!("a {verb} out of bounds: {}", self.describe_overrun(address)),
+            ),
+            Violation::ReadOnly(offset) => self.memory_fault(
+                thread,
+                &format!("a kernel changed {}", self.describe_address(start + offset as u64)),
+            ),
+            Violation::Race(conflict) => {
+                let later = Access { lane: thread as u8, ..observer!(self, request).access };
+                self.race(
+                    start + conflict.offset as u64,
+                    &conflict,
+                    &later,
+                    direction == Direction::Write,
+                )
+            }
+        }
+    }
+}

@@ -1,0 +1,297 @@
+//! Global memory, which the blocks of a launch share between the host's threads.
+//!
+//! A launch only reads most buffers, and then they need no history. So a buffer is first taken to
+//! be read-only if a read comes first. If a write follows, the launch is undone, and starts again
+//! with a history for that buffer.
+
+use super::{Checked, Part, Payload, Violation, race};
+use crate::job::{Buffer, Fault, Role};
+use crate::lanes;
+use crate::races::{Access, History, Observer, PAGE};
+use std::cell::UnsafeCell;
+use std::ops::Range;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// The range of the addresses of buffers. Linux puts a program's own memory above it.
+const FIRST_ADDRESS: u64 = 0x1000 << 32;
+const LAST_ADDRESS: u64 = 0x5000 << 32;
+
+/// The unused addresses around a buffer. An index of 32 bits cannot reach from one buffer into the
+/// next, unless its elements are larger than 8 bytes.
+const GAP: u64 = 1 << 35;
+
+/// The values of `Allocation::usage`.
+const UNUSED: u8 = 0;
+const ONLY_READ: u8 = 1;
+const WITH_HISTORY: u8 = 2;
+
+#[derive(Default)]
+pub struct GlobalMemory {
+    /// In the order of their addresses.
+    allocations: Vec<Allocation>,
+    /// How much of the range is used up. Addresses are not reused, so a use after `cudaFree` is found.
+    used: u64,
+}
+
+pub struct Allocation {
+    pub address: u64,
+    pub name: String,
+    pub role: Role,
+    element_bytes: usize,
+    /// The offset of the element that reports call element 0.
+    start: usize,
+    bytes: Box<[UnsafeCell<u8>]>,
+    /// What the running launch has done with the buffer. It changes at most once, from `UNUSED`.
+    usage: AtomicU8,
+    pages: Vec<Mutex<Option<Box<Page>>>>,
+}
+
+// SAFETY: while `usage` is `WITH_HISTORY`, a page's bytes are accessed only under its lock.
+// Otherwise they are only read. `usage` is reset only through `&mut self`.
+unsafe impl Sync for Allocation {}
+
+struct Page {
+    history: History,
+    /// The page's bytes at the start of the launch.
+    original: Vec<u8>,
+}
+
+impl GlobalMemory {
+    /// True for an address that only the device can use.
+    pub fn is_device_address(address: u64) -> bool {
+        (FIRST_ADDRESS..LAST_ADDRESS).contains(&address)
+    }
+
+    /// Adds a buffer at a new address, and returns the address of its first byte.
+    pub fn allocate(&mut self, buffer: Buffer) -> Result<u64, Fault> {
+        // Half of the range is spent on wide gaps. Later buffers get narrow ones.
+        let gap = if self.used < (LAST_ADDRESS - FIRST_ADDRESS) / 2 { GAP } else { 1 << 20 };
+        let address = (FIRST_ADDRESS + self.used + gap).next_multiple_of(gap);
+        self.used = address + buffer.contents.len() as u64 - FIRST_ADDRESS;
+        self.insert(address, buffer).map(|()| address)
+    }
+
+    /// Adds a buffer at its address in the host's memory, so that host code can access it too.
+    pub fn share_with_host(&mut self, buffer: Buffer) -> Result<u64, Fault> {
+        self.insert(0, buffer)?;
+        let mut allocation = self.allocations.remove(0);
+        let address = allocation.pointer(0..0).cast::<u8>().expose_provenance() as u64;
+        allocation.address = address;
+        self.allocations
+            .insert(self.allocations.partition_point(|other| other.address < address), allocation);
+        Ok(address)
+    }
+
+    /// Adds a buffer, in place of any that has this address.
+    pub fn insert(&mut self, address: u64, buffer: Buffer) -> Result<(), Fault> {
+        let Buffer { name, contents, element_bytes, start, role } = buffer;
+        if u32::try_from(contents.len()).is_err() {
+            return Err(Fault::error(format!(
+                "{name} is too large: the emulator's limit is 4 GiB"
+            )));
+        }
+        let page_count = if role == Role::Input { 0 } else { contents.len().div_ceil(PAGE) };
+        let pages = (0..page_count).map(|_| Mutex::default()).collect();
+        let (bytes, usage) = (contents.into_iter().map(UnsafeCell::new).collect(), UNUSED.into());
+        let element_bytes = element_bytes.max(1);
+        self.remove(address);
+        let at = self.allocations.partition_point(|other| other.address < address);
+        self.allocations.insert(
+            at,
+            Allocation { address, name, role, element_bytes, start, bytes, usage, pages },
+        );
+        Ok(())
+    }
+
+    pub fn remove(&mut self, address: u64) -> Option<Vec<u8>> {
+        let at = self.allocations.binary_search_by_key(&address, |other| other.address).ok()?;
+        Some(self.allocations.remove(at).bytes.into_iter().map(UnsafeCell::into_inner).collect())
+    }
+
+    /// The buffer that `address` is in or near.
+    #[inline]
+    pub fn nearest(&self, address: u64) -> Option<&Allocation> {
+        self.position(address).map(|at| &self.allocations[at])
+    }
+
+    #[inline]
+    fn position(&self, address: u64) -> Option<usize> {
+        let next = self.allocations.partition_point(|other| other.address <= address);
+        let distance = |at: usize| {
+            let Allocation { address: start, bytes, .. } = self.allocations.get(at)?;
+            Some((
+                start
+                    .saturating_sub(address)
+                    .max(address.saturating_sub(start + bytes.len() as u64)),
+                at,
+            ))
+        };
+        let nearest = [next.wrapping_sub(1), next].into_iter().filter_map(distance).min();
+        nearest.filter(|(distance, _)| *distance < GAP / 2).map(|(_, at)| at)
+    }
+
+    /// The `length` bytes at `address`, for the host to read or to write between launches.
+    pub fn bytes(&mut self, address: u64, length: usize) -> Result<&mut [u8], String> {
+        let at = self
+            .position(address)
+            .ok_or_else(|| format!("address {address:#x} is in no buffer"))?;
+        let allocation = &mut self.allocations[at];
+        let offset = address.wrapping_sub(allocation.address) as usize;
+        match offset.checked_add(length).filter(|&end| end <= allocation.len()) {
+            Some(end) => Ok(&mut allocation.contents()[offset..end]),
+            None => Err(allocation.describe_overrun(address)),
+        }
+    }
+
+    /// Forgets the history of a launch that has ended. If `is_undone`, its writes are taken back.
+    pub fn end_launch(&mut self, is_undone: bool) {
+        for allocation in &mut self.allocations {
+            if std::mem::take(allocation.usage.get_mut()) != WITH_HISTORY {
+                continue;
+            }
+            for at in 0..allocation.pages.len() {
+                let page =
+                    allocation.pages[at].get_mut().unwrap_or_else(PoisonError::into_inner).take();
+                if let Some(page) = page.filter(|_| is_undone) {
+                    allocation.contents()[at * PAGE..][..page.original.len()]
+                        .copy_from_slice(&page.original);
+                }
+            }
+        }
+    }
+}
+
+impl Allocation {
+    pub fn len(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn contents(&mut self) -> &mut [u8] {
+        // SAFETY: `&mut self` excludes every other access.
+        unsafe { &mut *self.pointer(0..self.len()) }
+    }
+
+    fn pointer(&self, range: Range<usize>) -> *mut [u8] {
+        let cells = &self.bytes[range];
+        std::ptr::slice_from_raw_parts_mut(UnsafeCell::raw_get(cells.as_ptr()), cells.len())
+    }
+
+    /// Names the element at `address`, which may lie outside the buffer.
+    pub fn describe(&self, address: u64) -> String {
+        let offset = address.wrapping_sub(self.address + self.start as u64) as i64;
+        let unit = if self.element_bytes == 1 { "byte" } else { "element" };
+        format!("{unit} {} of {}", offset.div_euclid(self.element_bytes as i64), self.name)
+    }
+
+    /// Names the first element outside the buffer that an access from `address` on reaches.
+    pub fn describe_overrun(&self, address: u64) -> String {
+        let end = self.address + self.len() as u64;
+        let outside = if (self.address..end).contains(&address) { end } else { address };
+        format!(
+            "{}, which has {}",
+            self.describe(outside),
+            (self.len() - self.start) / self.element_bytes
+        )
+    }
+
+    /// Decides whether the launch keeps a history for this buffer, unless that has been decided.
+    /// Returns true if it does.
+    #[inline]
+    pub fn settle_history(&self, is_wanted: bool) -> bool {
+        let proposal = if is_wanted && self.role != Role::Input { WITH_HISTORY } else { ONLY_READ };
+        let usage = match self.usage.load(Ordering::Relaxed) {
+            UNUSED => {
+                let exchanged = self.usage.compare_exchange(
+                    UNUSED,
+                    proposal,
+                    Ordering::Relaxed,
+                    Ordering::Relaxed,
+                );
+                exchanged.err().unwrap_or(proposal)
+            }
+            usage => usage,
+        };
+        usage == WITH_HISTORY
+    }
+
+    /// The whole buffer, unless the launch may write to it.
+    #[inline]
+    pub fn read_only(&self) -> Option<&[u8]> {
+        // SAFETY: without a history, nothing writes to the buffer while `self` is borrowed.
+        (!self.settle_history(false)).then(|| unsafe { &*self.pointer(0..self.len()) })
+    }
+
+    /// Reads for some lanes. Returns those that read what the launch has written.
+    #[inline]
+    pub fn load(&self, part: &Part, by: &Observer<'_>, into: &mut Payload) -> Checked<lanes::Mask> {
+        if let Some(bytes) = self.read_only() {
+            into.gather(bytes, part);
+            return Ok(0);
+        }
+        let mut written = 0;
+        self.for_each_lane(part, |lane, history, page, range| {
+            let is_written = history.check_read(range.clone(), by, part.thread(lane));
+            written |= u32::from(is_written.map_err(race(lane, part.offset(lane)))?) << lane;
+            let access = Access { lane: part.thread(lane) as u8, ..by.access };
+            history.note_read(range.clone(), access, by.block_order.met);
+            into.set_bytes(lane, &page[range]);
+            Ok(())
+        })?;
+        Ok(written)
+    }
+
+    /// Writes for some lanes. Returns true if that changed anything. If the buffer has no history,
+    /// a change is a violation.
+    pub fn store(&self, part: &Part, by: &Observer<'_>, values: &Payload) -> Checked<bool> {
+        if let Some(bytes) = self.read_only() {
+            for lane in lanes::each(part.lanes) {
+                let (old, new) = (&bytes[part.bytes(lane)], values.bytes(lane));
+                if let Some(at) = old.iter().zip(new).position(|(old, new)| *old != new) {
+                    return Err((lane, Violation::ReadOnly(part.offset(lane) + at)));
+                }
+            }
+            return Ok(false);
+        }
+        let mut has_changed = false;
+        self.for_each_lane(part, |lane, history, page, range| {
+            let changed = values.differences(lane, &page[range.clone()]);
+            let is_unchanged =
+                |cell: Range<usize>| changed.none_in(cell.start - range.start, cell.len());
+            let checked = history.write(range.clone(), by, part.thread(lane), is_unchanged);
+            checked.map_err(race(lane, part.offset(lane)))?;
+            history.shrink();
+            has_changed |= changed.any();
+            values.copy_to(lane, &mut page[range]);
+            Ok(())
+        })?;
+        Ok(has_changed)
+    }
+
+    /// Calls `visit` with each lane, the history and the bytes of its page, and its range in the
+    /// page. The buffer must have a history.
+    #[inline]
+    fn for_each_lane(
+        &self,
+        part: &Part,
+        mut visit: impl FnMut(usize, &mut History, &mut [u8], Range<usize>) -> Checked<()>,
+    ) -> Checked<()> {
+        for (at, lanes) in
+            lanes::groups(&part.offsets.map(|offset| offset / PAGE as u32), part.lanes)
+        {
+            let start = at as usize * PAGE;
+            let mut page: MutexGuard<'_, _> =
+                self.pages[at as usize].lock().unwrap_or_else(PoisonError::into_inner);
+            // SAFETY: the buffer has a history, and this thread holds the page's lock.
+            let bytes = unsafe { &mut *self.pointer(start..self.len().min(start + PAGE)) };
+            let page = page.get_or_insert_with(|| {
+                Page { history: History::default(), original: bytes.to_vec() }.into()
+            });
+            for lane in lanes::each(lanes) {
+                let offset = part.offset(lane) - start;
+                visit(lane, &mut page.history, bytes, offset..offset + part.size)?;
+            }
+        }
+        Ok(())
+    }
+}

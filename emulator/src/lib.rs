@@ -1,0 +1,87 @@
+//! Runs NVIDIA's PTX with no GPU, and checks it for races and invalid accesses. It is a part of
+//! tensor-parity, and its API may change in any release.
+//!
+//! This crate is the client. The machine that executes PTX is in `machine/`. It runs in a process
+//! of its own, so that a user's host code cannot crash a test.
+
+mod job;
+mod wire;
+
+pub use job::{Argument, Buffer, Fault, Job, Launch, Module, Outcome, Role, Settings};
+
+use job::{Filler, Reply};
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use wire::Wire;
+
+/// Changes whenever the files that [`install`] writes do.
+pub const DIGEST: &str = env!("MACHINE_DIGEST");
+
+/// Writes the emulator's program to the path `program`, and its shared library into the same folder.
+pub fn install(program: &Path) -> io::Result<()> {
+    let library = include_bytes!(concat!(env!("OUT_DIR"), "/libparity_machine.so"));
+    fs::write(program.with_file_name("libparity_machine.so"), library)?;
+    fs::write(program, include_bytes!(concat!(env!("OUT_DIR"), "/start")))?;
+    fs::set_permissions(program, fs::Permissions::from_mode(0o700))
+}
+
+/// The other values that undefined bits are given: a large number in every float type, its
+/// negative, and zero.
+const OTHER_PATTERNS: [u16; 3] = [0x7b7b, 0xfb7b, 0];
+
+/// Runs a job with the `program` that [`install`] has written.
+///
+/// Correct kernels often read an undefined value and then drop it, such as the padding of a tile in
+/// shared memory. So if a kernel reads one, the job is run again with other values in its place.
+/// That is a fault only if a result changes.
+pub fn run(program: &Path, job: &Job) -> Result<Outcome, Fault> {
+    let (outcome, undefined) = run_once(program, job, Filler::NAN)?;
+    let changes_result = |pattern, only_line| {
+        let other = run_once(program, job, Filler { pattern, only_line });
+        !other.is_ok_and(|(other, _)| other.buffers == outcome.buffers)
+    };
+    let Some(first) = undefined.first() else { return Ok(outcome) };
+    let Some(pattern) = OTHER_PATTERNS.into_iter().find(|&pattern| changes_result(pattern, None))
+    else {
+        return Ok(outcome);
+    };
+    let suspects = undefined.iter().take(MAX_SUSPECTS).filter(|_| undefined.len() > 1);
+    let culprit = suspects.into_iter().find(|value| changes_result(pattern, Some(value.line)));
+    Err(Fault::memory(format!("the result depends on {}", culprit.unwrap_or(first).description)))
+}
+
+/// The most instructions that get a run of their own, to find the one whose undefined value matters.
+const MAX_SUSPECTS: usize = 32;
+
+fn run_once(program: &Path, job: &Job, filler: Filler) -> Reply {
+    let mut request = vec![];
+    job.put(&mut request);
+    filler.put(&mut request);
+    let failed = |error| Fault::error(format!("cannot run the emulator: {error}"));
+    let mut command = Command::new(program);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().map_err(failed)?;
+    // The machine reads the whole request before it writes anything. If it dies first, its exit
+    // status says more than the broken pipe.
+    _ = child.stdin.take().map(|mut pipe| pipe.write_all(&request));
+    drop(request);
+    let output = child.wait_with_output().map_err(failed)?;
+    let printed = String::from_utf8_lossy(&output.stderr).into_owned();
+    let with_printed = |message: &str| format!("{message}\n{printed}").trim_end().to_owned();
+    match Reply::take(&mut &output.stdout[..]) {
+        Some(Ok((outcome, undefined))) => Ok((Outcome { printed, ..outcome }, undefined)),
+        Some(Err(fault)) => Err(Fault { message: with_printed(&fault.message), ..fault }),
+        None if job.modules.iter().any(|module| matches!(module, Module::Library(_))) => {
+            Err(Fault::error(with_printed(&format!(
+                "the host code ended its process ({})",
+                output.status
+            ))))
+        }
+        None => {
+            Err(Fault::error(with_printed(&format!("the emulator crashed ({})", output.status))))
+        }
+    }
+}
