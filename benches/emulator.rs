@@ -1,50 +1,54 @@
-//! Times the emulator, with all its checks, on a 256 x 1024 x 1024 tiled matmul, and compares it
-//! with a plain f64 loop.
+//! Times whole emulated tests, with all checks and the verdict, once their kernels are compiled.
 
-mod timing;
-
+use std::time::Instant;
+use tensor_parity::__suite::emulated;
 use tensor_parity::prelude::*;
-use tensor_parity_kernels::run::cuda::emulator::{self, Order};
-use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch};
-use timing::median_ms;
 
-const M: usize = 256;
-const K: usize = 1024;
-const N: usize = 1024;
+const ROWS: &str = include_str!("rows.cu");
 
-fn main() -> Result<(), Error> {
-    let case = Case::new(DType::F32, |g| g.randn("a", [M, K]).matmul(g.randn("b", [K, N])));
-    let inputs = ["a", "b"].map(|name| Buffer::input(name.into(), &case.inputs()[name]));
-    let sizes = [M, K, N].map(|size| Argument::Integer((size as i32).to_le_bytes().to_vec()));
-    let arguments = (0..3).map(Argument::Buffer).chain(sizes).collect();
-    let job = Job {
-        sources: vec![include_str!("tiled.cu").into()],
-        is_generated: false,
-        buffers: inputs
-            .into_iter()
-            .chain([Buffer::output("c".into(), &[M, N], DType::F32)])
-            .collect(),
-        launches: vec![Launch {
-            source: 0,
-            kernel: "matmul".into(),
-            grid: [N / 16, M / 16, 1],
-            block: [16, 16, 1],
-            shared_bytes: 0,
-            arguments,
-        }],
-        results: vec![2],
-    };
-    let toolchain = tensor_parity::__suite::toolchain()?;
-    let report = case.judge(&emulator::run(&job, Order::Forward, toolchain)?.results);
-    assert!(report.passed(), "{report}");
-
-    let [a, b] = ["a", "b"].map(|name| case.inputs()[name].to_f64_vec());
-    let element = |at: usize| (0..K).map(|k| a[at / N * K + k] * b[k * N + at % N]).sum::<f64>();
-    let plain = median_ms(|| (0..M * N).map(element).collect::<Vec<_>>());
-    let emulated = median_ms(|| emulator::run(&job, Order::Forward, toolchain).map(drop));
-    println!(
-        "plain f64 loop {plain:.0} ms, emulator {emulated:.0} ms for each order of threads: {:.1} times",
-        emulated / plain
+fn main() {
+    time(
+        "matmul of 512 x 512 x 512",
+        |g| g.randn("a", [512, 512]).matmul(g.randn("b", [512, 512])),
+        |_| {
+            let launch = CudaLaunch::new(include_str!("tiled.cu"), "matmul")
+                .grid([32, 32, 1])
+                .block([16, 16, 1]);
+            launch.input("a").input("b").output(0).scalar(512).scalar(512).scalar(512)
+        },
     );
-    Ok(())
+    time(
+        "softmax of 2048 x 1024",
+        |g| g.randn("x", [2048, 1024]).softmax(-1),
+        |_| {
+            CudaLaunch::new(ROWS, "softmax")
+                .grid([2048, 1, 1])
+                .block([256, 1, 1])
+                .input("x")
+                .output(0)
+                .scalar(1024)
+        },
+    );
+    time("attention of 4 x 512 x 64", attention, |_| {
+        let launch = CudaLaunch::new(ROWS, "attention").grid([8, 4, 1]).block([64, 1, 1]);
+        launch.input("q").input("k").input("v").output(0).scalar(512)
+    });
+}
+
+fn attention(g: &Graph) -> Expr {
+    let [q, k, v] = ["q", "k", "v"].map(|name| g.randn(name, [4, 512, 64]));
+    (q.matmul(k.transpose(1, 2)) / 8.0).softmax(-1).matmul(v)
+}
+
+/// Prints the range of three runs, after one that compiles the kernel.
+fn time(name: &str, graph: fn(&Graph) -> Expr, launch: fn(&Inputs) -> CudaLaunch) {
+    let seconds = |_| {
+        let start = Instant::now();
+        let report = Case::new(DType::F32, graph).run(&emulated(launch), &rule!());
+        assert!(report.passed(), "{report}");
+        start.elapsed().as_secs_f64()
+    };
+    let [_, mut times @ ..] = [(); 4].map(seconds);
+    times.sort_by(f64::total_cmp);
+    println!("{name}: {:.2} s ({:.2} to {:.2})", times[1], times[0], times[2]);
 }

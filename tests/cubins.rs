@@ -6,17 +6,17 @@ mod graphs;
 
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::compile::{self, Passes};
-use tensor_parity_kernels::run::cuda::{self, nvrtc, signature};
+use tensor_parity_kernels::run::cuda::{self, nvrtc};
 
 fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
     let case = Case::new(workload.dtype, workload.graph);
     let inputs: Vec<_> = case.inputs().iter().map(|(_, input)| input.clone()).collect();
     let plan = compile::plan(case.program(), Passes::default()).unwrap();
     let job = cuda::job(&plan, &inputs, architecture != "sm_75").unwrap();
+    let (text, _) = job.sources[0].text().unwrap();
     let module =
-        nvrtc::build(&job, 0, architecture, tensor_parity::__suite::toolchain().unwrap()).unwrap();
+        nvrtc::build(text, architecture, tensor_parity::__suite::toolchain().unwrap()).unwrap();
     assert!(module.cubin.starts_with(b"\x7fELF"));
-    signature::check(&job, 0, &module.cubin).unwrap();
     module
 }
 

@@ -1,9 +1,13 @@
 //! The machine's process: it reads a job from standard input, and writes the reply to standard output.
 
 use crate::host;
-use crate::job::{Argument, Fault, Filler, Job, Launch, Module, Outcome, Reply, Role};
-use crate::link::LoadedModule;
-use crate::run::{Device, Dimensions, KernelLaunch};
+use crate::isa::Action;
+use crate::job::{
+    Argument, Fault, Filler, Inspection, Job, Launch, Module, Outcome, Question, Reply, Role,
+};
+use crate::link::{Kernel, LoadedModule, Step};
+use crate::memory::GlobalMemory;
+use crate::run::{Device, Dimensions, Findings, KernelLaunch};
 use crate::wire::Wire;
 use std::ffi::{c_int, c_ulong};
 use std::fs::File;
@@ -30,30 +34,55 @@ extern "C" fn parity_serve() {
     REPLIES.get_or_init(|| std::io::stdout().as_fd().try_clone_to_owned().map(File::from));
     dup2(2, 1);
     let mut request = vec![];
-    let decoded =
+    let question =
         std::io::stdin().read_to_end(&mut request).ok().and_then(|_| Wire::take(&mut &request[..]));
     drop(request);
-    finish(
-        decoded.map_or(Err(Fault::error("the emulator got a damaged request")), |(job, filler)| {
-            run(job, filler)
-        }),
-    )
+    match question {
+        Some(Question::Run((job, filler))) => {
+            let mut reply = run(job, filler);
+            reply
+                .iter_mut()
+                .for_each(|(outcome, _)| eprint!("{}", std::mem::take(&mut outcome.printed)));
+            finish(&reply)
+        }
+        Some(Question::Inspect(ptx)) => finish(&inspect(ptx)),
+        None => fail(Fault::error("the emulator got a damaged request")),
+    }
 }
 
-/// Sends the reply and ends the process. No destructor of the host code runs.
-pub fn finish(mut reply: Reply) -> ! {
+/// Answers with a fault, and ends the process.
+pub fn fail(fault: Fault) -> ! {
+    finish(&Reply::Err(fault))
+}
+
+/// Sends the answer and ends the process. No destructor of the host code runs.
+fn finish(answer: &impl Wire) -> ! {
     // SAFETY: a null pointer asks the C library to flush all of its streams.
     unsafe { fflush(std::ptr::null_mut()) };
-    if let Ok((outcome, _)) = &mut reply {
-        eprint!("{}", std::mem::take(&mut outcome.printed));
-    }
     let mut bytes = vec![];
-    reply.put(&mut bytes);
-    let is_sent = REPLIES
-        .get()
-        .and_then(|file| file.as_ref().ok())
-        .is_some_and(|mut file| file.write_all(&bytes).is_ok());
-    _exit(c_int::from(!is_sent))
+    answer.put(&mut bytes);
+    let file = REPLIES.get().and_then(|file| file.as_ref().ok());
+    _exit(c_int::from(file.is_none_or(|mut file| file.write_all(&bytes).is_err())))
+}
+
+pub fn inspect(ptx: String) -> Inspection {
+    let module = LoadedModule::load(ptx, &mut GlobalMemory::default())?;
+    let lacking = |at| match Kernel::link(&module, at) {
+        Ok(kernel) => {
+            let unknown = |step: Step| {
+                if let Action::Unknown(reason) = step.action { Some(reason) } else { None }
+            };
+            kernel.steps.into_iter().filter_map(unknown).collect()
+        }
+        Err(fault) => vec![fault.message],
+    };
+    let kernels = module
+        .ptx
+        .functions
+        .iter()
+        .enumerate()
+        .filter(|(_, function)| function.is_kernel && function.is_defined());
+    Ok(kernels.map(|(at, function)| (function.name.clone(), lacking(at))).collect())
 }
 
 pub fn run(job: Job, filler: Filler) -> Reply {
@@ -88,8 +117,7 @@ pub fn run(job: Job, filler: Filler) -> Reply {
         address.and_then(|address| device.memory.remove(address)).unwrap_or_default()
     };
     let buffers = results.into_iter().map(contents).collect();
-    let crate::run::Findings { depends_on_order, read_after_write, undefined, printed } =
-        device.findings;
+    let Findings { depends_on_order, read_after_write, undefined, printed } = device.findings;
     Ok((Outcome { buffers, depends_on_order, read_after_write, printed }, undefined))
 }
 

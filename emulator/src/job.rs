@@ -163,7 +163,18 @@ pub(crate) struct UndefinedValue {
     pub description: String,
 }
 
-/// The machine's answer.
+/// What the client asks of the machine.
+pub(crate) enum Question {
+    /// The answer is a [`Reply`].
+    Run((Job, Filler)),
+    /// The answer is an [`Inspection`] of this PTX.
+    Inspect(String),
+}
+
+/// For each kernel of a module, its symbol, and each reason why some of its code could not run.
+pub type Inspection = Result<Vec<(String, Vec<String>)>, Fault>;
+
+/// The outcome of a run, and the undefined values that its kernels got.
 pub(crate) type Reply = Result<(Outcome, Vec<UndefinedValue>), Fault>;
 
 wire_struct! {
@@ -176,6 +187,7 @@ wire_struct! {
     Filler { pattern, only_line }
     UndefinedValue { line, description }
 }
+wire_enum!(Question { 0 => Run(run), 1 => Inspect(text) });
 wire_enum!(Module { 0 => Ptx(text), 1 => Library(path) });
 wire_enum!(Role { 0 => Input, 1 => Output, 2 => InPlace, 3 => Scratch });
 wire_enum!(Argument { 0 => Buffer(position), 1 => Bytes(bytes) });

@@ -7,9 +7,9 @@
 mod job;
 mod wire;
 
-pub use job::{Argument, Buffer, Fault, Job, Launch, Module, Outcome, Role, Settings};
+pub use job::{Argument, Buffer, Fault, Inspection, Job, Launch, Module, Outcome, Role, Settings};
 
-use job::{Filler, Reply};
+use job::{Filler, Question, Reply};
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -56,10 +56,20 @@ pub fn run(program: &Path, job: &Job) -> Result<Outcome, Fault> {
 /// The most instructions that get a run of their own, to find the one whose undefined value matters.
 const MAX_SUSPECTS: usize = 32;
 
+/// Loads every kernel of a PTX module without running it, and lists what the emulator lacks.
+pub fn inspect(program: &Path, ptx: &str) -> Inspection {
+    ask(program, &Question::Inspect(ptx.into())).map(|(kernels, _)| kernels)
+}
+
 fn run_once(program: &Path, job: &Job, filler: Filler) -> Reply {
+    let ((outcome, undefined), printed) = ask(program, &Question::Run((job.clone(), filler)))?;
+    Ok((Outcome { printed, ..outcome }, undefined))
+}
+
+/// Starts the machine, and returns its answer and what it has printed.
+fn ask<T: Wire>(program: &Path, question: &Question) -> Result<(T, String), Fault> {
     let mut request = vec![];
-    job.put(&mut request);
-    filler.put(&mut request);
+    question.put(&mut request);
     let failed = |error| Fault::error(format!("cannot run the emulator: {error}"));
     let mut command = Command::new(program);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -70,18 +80,16 @@ fn run_once(program: &Path, job: &Job, filler: Filler) -> Reply {
     drop(request);
     let output = child.wait_with_output().map_err(failed)?;
     let printed = String::from_utf8_lossy(&output.stderr).into_owned();
-    let with_printed = |message: &str| format!("{message}\n{printed}").trim_end().to_owned();
-    match Reply::take(&mut &output.stdout[..]) {
-        Some(Ok((outcome, undefined))) => Ok((Outcome { printed, ..outcome }, undefined)),
-        Some(Err(fault)) => Err(Fault { message: with_printed(&fault.message), ..fault }),
-        None if job.modules.iter().any(|module| matches!(module, Module::Library(_))) => {
-            Err(Fault::error(with_printed(&format!(
-                "the host code ended its process ({})",
-                output.status
-            ))))
-        }
-        None => {
-            Err(Fault::error(with_printed(&format!("the emulator crashed ({})", output.status))))
+    let crashed = || {
+        Err(Fault::error(format!(
+            "the process of the emulator and the host code ended early ({})",
+            output.status
+        )))
+    };
+    match Wire::take(&mut &output.stdout[..]).unwrap_or_else(crashed) {
+        Ok(answer) => Ok((answer, printed)),
+        Err(fault) => {
+            Err(Fault { message: format!("{fault}\n{printed}").trim_end().into(), ..fault })
         }
     }
 }

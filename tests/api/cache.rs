@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::compile::{self, Passes};
 use tensor_parity_kernels::run::cuda::emulator::{self, Order};
-use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, nvrtc};
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, nvcc};
 use tensor_parity_kernels::run::{Toolchain, cpu};
 
 /// A folder of headers, and a toolchain with a cache of its own.
@@ -20,6 +20,7 @@ impl Bench {
     fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("en-têtes $1 #").tempdir().unwrap();
         let mut toolchain = tensor_parity::__suite::toolchain().unwrap().clone();
+        toolchain.cuda_roots = vec![nvcc::toolkit(&toolchain).unwrap().root];
         toolchain.cache = Some(folder.path().join("cache"));
         Self { folder, toolchain }
     }
@@ -155,31 +156,46 @@ fn no_compiler_runs_while_nothing_changes() {
 }
 
 #[test]
-fn clang_is_refused_though_gcc_has_built_the_kernel() {
-    let (mut bench, job) = (Bench::new(), job("#define VALUE 1"));
-    emulator::build(&job, &bench.toolchain).unwrap();
-    bench.toolchain.cxx.push("-D__clang__".into());
-    let built = emulator::build(&job, &bench.toolchain);
-    let read = emulator::kernels(&job.sources[0], &bench.toolchain).map(drop);
-    for refusal in [built, read].map(|result| result.unwrap_err().to_string()) {
-        assert!(refusal.contains("is clang") && refusal.contains("install g++"), "{refusal}");
-    }
+fn a_failed_build_is_tried_again_only_after_an_edit() {
+    let mut bench = Bench::new();
+    let counting = bench.script("echo >> \"$(dirname \"$0\")/runs\"; exec \"$@\"");
+    bench.toolchain.cxx.splice(..0, counting);
+    bench.write("value.h", "#define VALUE absent");
+    let head = format!("#include \"{}\"", bench.path("value.h"));
+    let runs_after_failing = || {
+        let error = emulator::run(&job(&head), Order::Forward, &bench.toolchain).err().unwrap();
+        assert!(error.to_string().contains("\"absent\" is undefined"), "{error}");
+        fs::read(bench.path("runs")).unwrap().len()
+    };
+    assert_eq!(runs_after_failing(), runs_after_failing());
+    bench.write("value.h", "#define VALUE 3");
+    assert_eq!(bench.emulated(&head), 3.0);
+}
+
+/// A toolchain with no toolkit, whose Python is a script that stands in for pip.
+fn with_pip(bench: &Bench, script: &str) -> Toolchain {
+    use std::os::unix::fs::PermissionsExt;
+    bench.write("python", &format!("#!/bin/sh\necho >> \"$0.runs\"\n{script}"));
+    fs::set_permissions(bench.path("python"), PermissionsExt::from_mode(0o700)).unwrap();
+    Toolchain { cuda_roots: vec![], python: bench.path("python").into(), ..bench.toolchain.clone() }
 }
 
 #[test]
-#[ignore = "needs NVRTC; .ci/run installs it"]
-fn nvrtc_sees_each_edit_of_a_header() {
+fn the_toolkit_is_installed_once_and_never_used_half_installed() {
     let bench = Bench::new();
-    bench.write("outer.h", "#include <cuda_fp16.h>\n#include \"detail/inner.h\"");
-    let outer = format!("\"{}\"", bench.path("outer.h"));
-    for head in [format!("#include {outer}"), format!("#define NAME {outer}\n#include NAME")] {
-        let ptx = [1, 2, 1].map(|value| {
-            bench.write("detail/inner.h", &format!("#define VALUE {value}"));
-            nvrtc::build(&job(&head), 0, "sm_90", &bench.toolchain).unwrap().ptx
-        });
-        assert!(ptx[0] != ptx[1] && ptx[0] == ptx[2]);
-    }
-    let entries = fs::read_dir(bench.path("cache/kernels")).unwrap().flatten();
-    let kept = entries.filter(|entry| entry.path().is_dir()).count();
-    assert_eq!(kept, 3, "a build whose header a macro names is not kept, and the others are");
+    let install = "mkdir -p \"$7/nvidia/cu13/bin\"; touch \"$7/nvidia/cu13/bin/nvcc\"";
+    let killed = with_pip(&bench, &format!("{install}; kill -9 $$"));
+    let error = nvcc::toolkit(&killed).err().unwrap().to_string();
+    assert!(error.contains("-m pip install") && error.contains("nvidia-cuda-nvcc==13"), "{error}");
+
+    let other = Bench::new();
+    other.write("cache/toolkits/installing-killed/half", "");
+    let toolchain = with_pip(&other, &format!("sleep 0.2; {install}"));
+    let find = || nvcc::toolkit(&toolchain).unwrap().root;
+    let roots = std::thread::scope(|scope| {
+        [scope.spawn(find), scope.spawn(find)].map(|one| one.join().unwrap())
+    });
+    assert!(roots[0] == roots[1] && roots[0].starts_with(other.path("cache")));
+    assert_eq!(fs::read(other.path("python.runs")).unwrap().len(), 1);
+    assert!(!fs::exists(other.path("cache/toolkits/installing-killed")).unwrap());
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::run::cuda::emulator::{self, Order};
-use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Source, nvrtc};
+use tensor_parity_kernels::run::cuda::{Argument, Buffer, Job, Launch, Source};
 
 #[derive(Clone, Copy, bytemuck::NoUninit)]
 #[repr(C)]
@@ -14,7 +14,7 @@ struct Affine {
     shift: f64,
 }
 
-#[parity_test(dtypes(f32, f16), variants(), cuda_kernels(reversed, as_torch_half, past_the_end(should_fail = memory)))]
+#[parity_test(dtypes(f32, f16), variants(), cuda_kernels(reversed, by_its_launcher, past_the_end(should_fail = memory)))]
 fn scale(g: &Graph) -> Expr {
     let backwards =
         g.input("order", HostTensor::from_vec((0..100).rev().collect::<Vec<i64>>(), [100]));
@@ -38,8 +38,12 @@ fn reversed(inputs: &Inputs) -> CudaLaunch {
     launch(CudaLaunch::type_name(inputs["x"].dtype()), 99)
 }
 
-fn as_torch_half(inputs: &Inputs) -> CudaLaunch {
-    launch(if inputs["x"].dtype() == DType::F16 { "at::Half" } else { "float" }, 99)
+/// The launcher fills a struct of pointers and a `__constant__`, and chooses the grid.
+fn by_its_launcher(inputs: &Inputs) -> CudaLaunch {
+    let name = format!("ops::run_scale<{}>", CudaLaunch::type_name(inputs["x"].dtype()));
+    let launch = CudaLaunch::host("tests/api/project/src/scale.cu", &name);
+    let launch = launch.flags_from("tests/api/project/build/compile_commands.json");
+    launch.input("x").input("order").output(0).scalar(100).null()
 }
 
 fn past_the_end(inputs: &Inputs) -> CudaLaunch {
@@ -56,7 +60,7 @@ fn a_fault_is_reported_at_the_users_file_and_line() {
     let report =
         String::from_utf8(run.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
     let places =
-        "at tests/api/project/include/scale.cuh:35, called from tests/api/project/src/scale.cu:16";
+        "at tests/api/project/include/scale.cuh:26, called from tests/api/project/src/scale.cu:12";
     assert!(report.contains(places), "{report}");
 }
 
@@ -94,9 +98,6 @@ impl Project {
         let toolchain = tensor_parity::__suite::toolchain().unwrap();
         let outcome = emulator::run(&job, Order::Forward, toolchain);
         let outcome = outcome.map_err(|error| error.to_string())?;
-        if let Ok(architecture) = std::env::var("PARITY_CUBIN") {
-            nvrtc::build(&job, 0, &architecture, toolchain).unwrap();
-        }
         Ok(outcome.results[0].as_slice()[0])
     }
 
@@ -114,43 +115,95 @@ fn assert_refused(result: Result<f32, String>, words: &[&str]) {
 const CALLS_F: &str = "\n__global__ void k(float *y) { *y = f(1.0f); }";
 
 #[test]
-fn what_is_reached_and_lacking_never_gives_way_to_a_namesake() {
-    let general = "template <class T> __device__ float f(T) { return 1; }\n";
-    let of_trait = "template <class T> struct S { static constexpr int n = 1; };\n";
-    let uses_trait = "\n__device__ float f(float) { return S<float>::n; }";
-    for text in [
-        format!("{general}template <> __device__ float f<float>(float) {{ return absent(); }}"),
-        format!("{general}__device__ absent f(float) {{ return 2; }}"),
-        format!("{general}ABSENT_DEVICE float f(float) {{ return 2; }}"),
-        format!("{general}__device__ ABSENT(3) float f(float) {{ return 2; }}"),
-        format!("{general}__device__ float ABSENT f(float) {{ return 2; }}"),
-        format!("{general}__device__ float g() {{ return absent; }} __device__ float f(float) {{ return g(); }}"),
-        format!("{of_trait}template <> struct S<float> {{ absent x; static constexpr int n = 2; }};{uses_trait}"),
-        "constexpr int n = 1;\nnamespace a { constexpr int n = absent; __device__ float f(float) { return n; } } using a::f;".into(),
-    ] {
-        assert_refused(Project::new(text + CALLS_F).value(), &["k.cu:2:"]);
-    }
+fn a_missing_header_is_an_error_whatever_it_may_hold() {
+    let with = |header: &str| {
+        let function = "__device__ float f(float x) { return x; }";
+        Project::new(format!("#include {header}\n{function}{CALLS_F}")).value()
+    };
+    assert_refused(
+        with("\"config.h\""),
+        &["the header `config.h` is missing", "`include_dir`", "k.cu:1:"],
+    );
+    assert_refused(with("<cudnn_of_old.h>"), &["-m pip install nvidia-cudnn-cu13`"]);
 }
 
 #[test]
-fn an_error_that_names_only_a_variable_is_traced_to_its_type() {
-    let project = Project::new("struct S { absent x; };\n__global__ void k(S s) {}");
-    assert_refused(project.value(), &["k.cu:1:", "absent"]);
+#[ignore = "needs Python with torch; .ci/run installs it"]
+fn the_headers_of_an_installed_pytorch_are_found() {
+    let project = Project::new(
+        "#include <c10/util/Half.h>\n#include <c10/util/complex.h>\n#include <curand_kernel.h>\n\
+         __global__ void k(float *y) { curandStatePhilox4_32_10_t state; curand_init(0, 0, 0, &state);\n\
+         const c10::complex<float> z(c10::Half(3.0f), curand(&state) == 0x6627e8d5); *y = (z * z).real(); }",
+    );
+    assert_eq!(project.value(), Ok(8.0));
 }
 
 #[test]
-fn host_code_is_not_run_in_a_kernels_place() {
-    let project = Project::new(format!("float f(float x) {{ return x; }}{CALLS_F}"));
-    assert_refused(project.value(), &["k.cu:1: `f` is host code"]);
+fn flags_reach_the_compiler() {
+    let project = Project::new(
+        "#define f(x) (y[0] = 1e-40f, *(volatile float *)y * VALUE + __CUDA_ARCH__ * 0)".to_owned()
+            + CALLS_F,
+    );
+    let with =
+        |flags: &[&str]| project.run("k", |source| flags.iter().for_each(|flag| source.flag(flag)));
+    assert_eq!(with(&["-D 'VALUE=(1, 2.0f)'"]), Ok(2.0 * 1e-40f32));
+    assert_eq!(with(&["-DVALUE=2.0f", "--use_fast_math"]), Ok(0.0));
+    assert_refused(with(&["--no-such-flag"]), &["--no-such-flag"]);
+    assert_refused(with(&["-arch=sm_80"]), &["call `arch`"]);
+    let no_entry = |source: &mut Source| {
+        source.flags_from("tests/api/project/build/compile_commands.json".as_ref())
+    };
+    assert_refused(project.run("k", no_entry), &["has no command for", "k.cu"]);
 }
 
 #[test]
-fn a_missing_header_matters_only_if_the_kernel_may_depend_on_it() {
-    let with = |rest: &str| Project::new(format!("#include \"config.h\"\n{rest}{CALLS_F}")).value();
-    assert_eq!(with("__device__ float f(float x) { return x; }"), Ok(1.0));
-    assert_refused(with(""), &["k.cu:3:", "`include_dir` can name their folders: config.h"]);
-    let conditional = "#ifdef FAST\n#define f(x) 2\n#else\n#define f(x) 3\n#endif";
-    assert_refused(with(conditional), &["k.cu:1: the header \"config.h\" was not found", "`FAST`"]);
+fn the_architecture_is_chosen() {
+    let project = Project::new("#define f(x) __CUDA_ARCH__".to_owned() + CALLS_F);
+    assert_eq!(project.value(), Ok(900.0));
+    assert_eq!(project.run("k", |source| source.set_architecture("sm_80")), Ok(800.0));
+    assert_refused(
+        project.run("k", |source| source.set_architecture("sm_100")),
+        &["has no sm_100"],
+    );
+    assert_refused(
+        project.run("k", |source| source.set_architecture("ampere")),
+        &["such as sm_80"],
+    );
+}
+
+#[test]
+fn mistakes_in_host_code_are_named() {
+    let project = Project::new(
+        "__global__ void k(float *y) { extern __shared__ float s[]; *s = 1; *y = *s; }\n\
+         extern \"C\" void cublasCreate_v2();\n\
+         void fine(float *y) { cudaFuncSetAttribute(k, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000); k<<<1, 1, 60000>>>(y); }\n\
+         void greedy(float *y) { k<<<1, 1, 60000>>>(y); }\n\
+         void wide(float *y) { k<<<1, 2048, 4>>>(y); }\n\
+         void overrun(float *y) { cudaMemset(y, 0, 8); }\n\
+         void on_the_host(float *y) { *y = 1; }\n\
+         void closed(float *) { cublasCreate_v2(); }\n\
+         cudaError_t refusing(float *) { return cudaErrorInvalidValue; }",
+    );
+    let call =
+        |name| project.run(name, |source| *source = Source::host(&project.0.path().join("k.cu")));
+    assert_eq!(call("fine"), Ok(1.0));
+    assert_refused(call("greedy"), &["refuses to launch `k`", "`cudaFuncSetAttribute`"]);
+    assert_refused(call("wide"), &["a block of [2048, 1, 1]"]);
+    assert_refused(call("overrun"), &["out of bounds: element 1 of output 0"]);
+    assert_refused(call("on_the_host"), &["SIGSEGV"]);
+    assert_refused(call("closed"), &["undefined symbol: cublasCreate_v2"]);
+    assert_refused(call("refusing"), &["`refusing` returned the CUDA error 1"]);
+}
+
+#[test]
+fn ptx_runs_as_it_is() {
+    let text = "\u{feff}.version 8.0\r\n.target sm_80\r\n.address_size 64\r\n.visible .entry k(.param .u64 y) {\r\n\
+                .reg .b64 a; ld.param.u64 a, [y]; st.f32 [a], 2.5; }";
+    let run =
+        |text: &str, kernel| Project::new("").run(kernel, |source| *source = Source::ptx(text));
+    assert_eq!(run(text, "k"), Ok(2.5));
+    assert_refused(run(text, "other"), &["the PTX has no kernel `other`"]);
+    assert_refused(run(&text.replace("2.5;", "2.5"), "k"), &["line 5 of the PTX: expected"]);
 }
 
 #[test]
@@ -171,48 +224,11 @@ fn an_overload_is_chosen_by_the_types_of_its_parameters() {
          template <int N> __global__ void t(float *y) { *y = N; }\n\
          template <int N> __global__ void t(float *y, int) { *y = 0; }",
     );
-    assert_refused(project.value(), &["k.cu:1: k(float *y)", "k.cu:2: k(float2 *y)"]);
+    assert_refused(project.value(), &["overloaded function \"k\""]);
     assert_eq!(project.run("k(float *)", |_| {}), Ok(1.0));
     assert_eq!(project.run("k(float2 *y)", |_| {}), Ok(2.0));
     assert_eq!(project.run("t<(1 + 2)>(float *)", |_| {}), Ok(3.0));
-    assert_refused(project.run("k(int *)", |_| {}), &["no single `__global__` function"]);
-}
-
-#[test]
-fn torchs_narrow_floats_have_their_limits() {
-    let project = Project::new(
-        "template <class T> __global__ void k(float *y) { *y = std::numeric_limits<T>::lowest(); }",
-    );
-    assert_eq!(project.run("k<at::Half>", |_| {}), Ok(-65504.0));
-    assert_eq!(project.run("k<c10::Float8_e4m3fn>", |_| {}), Ok(-448.0));
-}
-
-#[test]
-fn torchs_types_for_sums_and_the_standard_functions_of_c_are_there() {
-    let project = Project::new(
-        "template <class T> __global__ void k(float *y) { std::memset(y, 0, 4); \
-         *y += 10 * sizeof(at::acc_type<T, true>) + sizeof(at::opmath_type<T>); }",
-    );
-    assert_eq!(project.run("k<at::BFloat16>", |_| {}), Ok(44.0));
-    assert_eq!(project.run("k<std::int32_t>", |_| {}), Ok(84.0));
-}
-
-#[test]
-fn a_constant_function_that_does_not_build_matters_only_where_it_is_called() {
-    let project = Project::new(
-        "template <int N> struct S { static constexpr int n() { return N; } };\n\
-         template <> struct S<2> { static constexpr int n() { return absent; } };\n\
-         template <int N> __global__ void k(float *y) { constexpr int n = S<N>::n(); *y = n; }",
-    );
-    assert_eq!(project.run("k<1>", |_| {}), Ok(1.0));
-    assert_refused(project.run("k<2>", |_| {}), &["k.cu:2:", "absent"]);
-}
-
-#[test]
-fn a_macro_may_hold_a_pragma() {
-    let text = "#define SUM *y = 0; _Pragma(\"unroll\") for (int i = 0; i < 4; i++) *y += i;\n\
-                __global__ void k(float *y) { SUM }";
-    assert_eq!(Project::new(text).value(), Ok(6.0));
+    assert_refused(project.run("k(int *)", |_| {}), &["the launch(1): error"]);
 }
 
 #[test]
@@ -230,11 +246,8 @@ fn a_file_as_windows_saves_it_gives_the_same() {
 fn a_wrong_path_name_or_define_is_named() {
     let project = Project::new("template <int N> __global__ void k(float *y) { *y = N; }");
     assert_eq!(project.run("k<2>", |_| {}), Ok(2.0));
-    assert_refused(
-        project.run("k<2, 3>", |_| {}),
-        &["no single `__global__` function", "k<int N>"],
-    );
-    assert_refused(project.run("other", |_| {}), &["`other`", "no single `__global__` function"]);
+    assert_refused(project.run("k<2, 3>", |_| {}), &["the launch(1): error", "k<2, 3>"]);
+    assert_refused(project.run("other", |_| {}), &["\"other\" is undefined"]);
     assert_refused(
         project.run("k<2>", |source| source.include_dir("nowhere".as_ref())),
         &["include folder", "nowhere"],

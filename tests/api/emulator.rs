@@ -28,7 +28,7 @@ fn error_of(head: &str, body: &str, change: impl FnOnce(&mut Launch)) -> Error {
         results: vec![0],
     };
     let mut toolchain = tensor_parity::__suite::toolchain().unwrap().clone();
-    toolchain.timeout = Duration::from_secs(30);
+    toolchain.timeout = Duration::from_secs(if body.contains("i += 2") { 12 } else { 120 });
     emulator::run(&job, Order::Forward, &toolchain).err().expect("an error")
 }
 
@@ -42,12 +42,11 @@ fn assert_error(error: Error, is_memory_fault: bool, words: &str) {
 
 #[test]
 fn a_hang_a_crash_and_a_trap_are_errors_and_no_verdicts() {
-    assert_error(
-        error_of("", "while (*(volatile float *)y != 1) {}", |_| {}),
-        false,
-        "the kernel hangs",
-    );
-    assert_error(error_of("", "((void (*)())(long)zero)();", |_| {}), false, "the kernel crashed");
+    let endless = "for (long i = 0; i != zero - 1L; i += 2) y[threadIdx.x] += i;";
+    assert_error(error_of("", endless, |_| {}), false, "the kernel hangs");
+    let call = "((void (*)())((long)zero + 8))();";
+    assert_error(error_of("", call, |_| {}), false, "the kernel crashed");
+    assert_error(error_of("", "__trap();", |_| {}), false, "the kernel called __trap");
     assert_error(
         error_of("", "assert(threadIdx.x != 40);", |_| {}),
         false,
@@ -64,26 +63,29 @@ fn stray_accesses_are_memory_faults() {
         "element 1073741824 of output 0",
     );
     assert_error(error_of("", "*(float *)(long)(zero + 64) = 0;", |_| {}), true, "is in no buffer");
-    let two_arrays = "__shared__ float a[32], b[32]; a[threadIdx.x] = b[threadIdx.x % 32] = 1; y[0] = a[zero] + b[zero];";
+    let two_arrays = "__shared__ float a[32], b[32]; a[threadIdx.x] = b[threadIdx.x % 32] = 1; __syncthreads(); y[0] = a[zero] + b[zero];";
     assert_error(error_of("", two_arrays, |_| {}), true, "byte 128 of shared `a`, which has 128");
 }
 
 #[test]
 fn barriers_and_shuffles_must_be_reached_together() {
-    let two_barriers = "if (threadIdx.x < 32) { __syncthreads(); }\nelse { __syncthreads(); }";
+    let two_barriers = "if (threadIdx.x < 32) { y[threadIdx.x] = 1; __syncthreads(); y[threadIdx.x]++; }\n\
+                        else { __syncthreads(); y[threadIdx.x] = y[0] * 0; }";
     assert_error(
         error_of("", two_barriers, |_| {}),
         true,
-        "the same barrier: one waits at another",
+        "the same barrier: warp 0 waits at kernel.cu:3",
     );
-    let on_one_line = "if (threadIdx.x < 32) wait(); else wait();";
-    let helper = "__device__ void wait() { __syncthreads(); }";
-    assert_error(error_of(helper, on_one_line, |_| {}), true, "or came by another call");
-    assert_error(error_of("", "__syncwarp(zero);", |_| {}), true, "the mask 0 leaves out");
-    assert_error(error_of("", "__shfl_sync(~0u, 1, 0, 24);", |_| {}), true, "width of 24");
+    assert_error(error_of("", "__syncwarp(zero);", |_| {}), true, "the mask 0x0 leaves out");
     let half_a_warp =
         "if (threadIdx.x % 2) y[0] = __shfl_xor_sync(~0u, 1.0f, 2);\n__syncthreads();";
     assert_error(error_of("", half_a_warp, |_| {}), true, "not all lanes of the mask 0xffffffff");
+    let spin = "while (*(volatile float *)y != 1) {}";
+    assert_error(
+        error_of("", spin, |_| {}),
+        true,
+        "warps 0, 1 of block (0, 0, 0): in the loop at kernel.cu:3",
+    );
 }
 
 #[test]
@@ -96,11 +98,12 @@ fn a_launch_that_a_device_would_refuse_is_refused() {
     refused(|launch| launch.grid = [0, 1, 1], "a grid of [0, 1, 1]");
     refused(|launch| launch.shared_bytes = 1 << 20, "1048576 bytes of shared memory");
     refused(|launch| launch.kernel = "k); evil(".into(), "is not the name of a kernel");
-    let large = "__shared__ float a[13000]; a[threadIdx.x] = 1;";
+    let large = "__shared__ float a[13000]; a[threadIdx.x] = 1; *y = a[zero];";
     assert_error(error_of("", large, |_| {}), false, "52000 bytes of static shared memory");
-    let both = error_of("", "__shared__ float a[9000]; a[threadIdx.x] = 1;", |launch| {
-        launch.shared_bytes = 200_000
-    });
+    let both =
+        error_of("", "__shared__ float a[9000]; a[threadIdx.x] = 1; *y = a[zero];", |launch| {
+            launch.shared_bytes = 200_000
+        });
     assert_error(both, false, "36000 bytes of static and 200000 of dynamic");
     let bounded = "__global__ void __launch_bounds__(32, 2) small(float *, int) {}";
     let error = error_of(bounded, "", |launch| launch.kernel = "small".into());
@@ -125,7 +128,9 @@ fn arguments_must_match_the_parameters() {
         "is a pointer, but its argument is a value",
     );
     for (pointee, words) in [("const half2", "f16"), ("double", "f64"), ("volatile int", "i32")] {
-        let other = format!("__global__ void other({pointee} *__restrict__ out, int) {{}}");
+        let other = format!(
+            "#include <cuda_fp16.h>\n__global__ void other({pointee} *__restrict__ out, int) {{}}"
+        );
         let error = error_of(&other, "", |launch| launch.kernel = "other".into());
         assert_error(
             error,
@@ -136,49 +141,20 @@ fn arguments_must_match_the_parameters() {
 }
 
 #[test]
-fn what_the_emulator_lacks_is_refused_by_name_and_line() {
-    for (head, body, words) in [
-        (
-            "",
-            r#"asm volatile("wgmma.fence.sync.aligned;");"#,
-            "lacks the PTX `wgmma.fence.sync.aligned`",
-        ),
-        (
-            "",
-            r#"asm("add.cc.u32 %0, %0, 1;" : "+r"(zero));"#,
-            "lacks the PTX `add.cc.u32 %0, %0, 1`",
-        ),
-        (
-            "#include <cooperative_groups.h>",
-            "cooperative_groups::this_grid().sync();",
-            "no barrier for a grid",
-        ),
-        (
-            "#include <cooperative_groups.h>",
-            "cooperative_groups::tiled_partition<64>(cooperative_groups::this_thread_block());",
-            "no tiles of several warps",
-        ),
-        ("", "y[0] = unsigned(zero - 2.0f);", "cannot cast -2 to 'unsigned int'"),
-    ] {
-        let error = error_of(head, body, |_| {}).to_string();
-        assert!(error.contains(words), "{error}");
-        assert!(error.contains("kernel.cu:3") || error.contains("line 3"), "{error}");
-    }
+fn what_the_emulator_lacks_is_refused_by_name_and_line_where_it_is_reached() {
+    let body = r#"if (zero) asm volatile("tcgen05.fence::before_thread_sync;");
+                  asm volatile("pmevent 1;");"#;
+    let error = error_of("", body, |_| {}).to_string();
+    assert!(error.contains("lacks `pmevent`") && error.contains("kernel.cu:4"), "{error}");
 }
 
 #[test]
-fn all_errors_of_a_source_are_listed() {
+fn a_compile_error_is_the_compilers_own() {
     let error = error_of("", "y[0] = first;\ny[1] = second;", |_| {}).to_string();
-    assert!(error.contains("kernel.cu:3:") && error.contains("kernel.cu:4:"), "{error}");
-}
-
-#[test]
-fn what_a_kernel_never_uses_does_not_stop_it() {
-    let head = r#"#include <cuda_fp8.h>
-        #include <string>
-        __device__ void unused() { asm volatile("wgmma.fence.sync.aligned;"); }
-        __global__ void other() { unused(); }"#;
-    assert_error(error_of(head, "__trap();", |_| {}), false, "the kernel called __trap");
+    assert!(
+        error.contains("kernel.cu(3): error") && error.contains("kernel.cu(4): error"),
+        "{error}"
+    );
 }
 
 #[parity_test(variants(), cuda_kernels(beside_shared_arrays))]
@@ -196,7 +172,7 @@ fn beside_shared_arrays(inputs: &Inputs) -> CudaLaunch {
     let mut parts = [
         "__device__ float fixed(float x) { __shared__ float a[32]; a[threadIdx.x] = x; return a[threadIdx.x]; }",
         "__device__ float sized(float x) { extern __shared__ float b[]; b[threadIdx.x] = x; return b[threadIdx.x]; }",
-        "__device__ float zero;",
+        "__device__ float zero = 0;",
     ];
     parts.rotate_left(inputs.scalar("first") as usize);
     let kernel = "__global__ void k(const float *x, float *y) { y[threadIdx.x] = sized(fixed(x[threadIdx.x])) + zero; }";

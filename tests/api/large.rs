@@ -44,6 +44,7 @@ fn generated_cuda_has_64_bit_indices_there() {
         cuda::job(&plan, &inputs, false).unwrap().sources[0]
             .text()
             .unwrap()
+            .0
             .contains("index_t long long")
     );
 }

@@ -107,7 +107,7 @@ mod emulator_only {
 
     exhibit! {
         /// The kernel reads the tiles without waiting for their asynchronous copies.
-        missing_wait(dtypes(f16)) cuda_kernels fails with memory, saying ["before the wait for an asynchronous copy"];
+        missing_wait(dtypes(f16)) cuda_kernels fails with memory, saying ["a race, such as a missing wait"];
         graph(g: &Graph) { product(g.randn("a", [16, 32]), g.randn("b", [16, 32])) }
         kernel(inputs) -> CudaLaunch { by_one_warp(&format!("with_ptx<{}>", !FAULTY), inputs) }
     }

@@ -18,7 +18,7 @@ fn per_row(kernel: &str, is_faulty: bool, inputs: &Inputs) -> CudaLaunch {
 
 exhibit! {
     /// The last threads write past the end.
-    missing_bounds_check() cuda_kernels fails with memory, saying ["a write out of bounds: element 100 of output 0", "at line 20"];
+    missing_bounds_check() cuda_kernels fails with memory, saying ["a write out of bounds: element 100 of output 0", "at kernel.cu:20"];
     graph(g: &Graph) { g.randn("x", [1, 100]) * 2.0 }
     kernel(inputs) -> CudaLaunch { per_row("write_all", FAULTY, inputs) }
 }
@@ -95,7 +95,7 @@ mod emulator_only {
     exhibit! {
         /// Working in place, a thread may read an element that its neighbour has already
         /// overwritten.
-        overwritten_neighbour() cuda_kernels fails with memory, saying ["a race", "(in place of `x`) was read after it had been overwritten"];
+        overwritten_neighbour() cuda_kernels fails with memory, saying ["a race", "of output 0 (in place of `x`)", "a read by thread"];
         graph(g: &Graph) {
             let x = g.randn("x", [64]);
             Expr::cat(&[x.narrow(0, 1, 63), x.narrow(0, 0, 1)], 0)
@@ -114,21 +114,21 @@ mod emulator_only {
 
     exhibit! {
         /// The tree reduction has no barrier between its levels.
-        missing_barrier() cuda_kernels fails with memory, saying ["a race, such as a missing barrier"];
+        missing_barrier() cuda_kernels fails with memory, saying ["a race, such as a missing barrier", "of shared `sums`", "at kernel.cu:75"];
         graph(g: &Graph) { g.randn("x", [4, 300]).sum(-1) }
         kernel(inputs) -> CudaLaunch { per_row("tree_sum", FAULTY, inputs) }
     }
 
     exhibit! {
         /// Threads beyond the end of the row never write their element of shared memory.
-        unwritten_slots() cuda_kernels fails with memory, saying ["a read of unwritten shared memory: byte 400 of `slots`"];
+        unwritten_slots() cuda_kernels fails with memory, saying ["a read of unwritten shared memory: byte 400 of shared `slots`"];
         graph(g: &Graph) { g.randn("x", [4, 100]).sum(-1) }
         kernel(inputs) -> CudaLaunch { per_row("slot_sum", FAULTY, inputs) }
     }
 
     exhibit! {
         /// The two branches of a divergent `if` each call the helper that has the barrier.
-        divergent_barrier() cuda_kernels fails with memory, saying ["not all threads reach the same barrier", "called from line"];
+        divergent_barrier() cuda_kernels fails with memory, saying ["not all threads reach the same barrier", "called from kernel.cu:"];
         graph(g: &Graph) { g.randn("x", [2, 100]) * 2.0 }
         kernel(inputs) -> CudaLaunch { per_row("staged", FAULTY, inputs).shared_memory(512) }
     }

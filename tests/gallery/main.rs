@@ -5,6 +5,7 @@ mod conformance;
 mod crashes;
 mod cuda;
 mod cuda_language;
+mod device;
 mod layouts;
 mod memory;
 mod neighbours;

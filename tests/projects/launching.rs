@@ -6,8 +6,7 @@ use tensor_parity::prelude::*;
 impl Project {
     pub fn launch(&self, file: &str, kernel: &str) -> CudaLaunch {
         let launch = CudaLaunch::file(self.folder().join(file), kernel);
-        let launch = self.include_dirs().fold(launch, CudaLaunch::include_dir);
-        self.defines.iter().fold(launch, |launch, (name, value)| launch.define(name, value))
+        self.include_dirs().fold(launch, CudaLaunch::include_dir).flag(self.flags)
     }
 }
 

@@ -7,22 +7,25 @@ pub struct Project {
     /// The folder of the project's `.cu` files.
     folder: &'static str,
     include_dirs: &'static [&'static str],
-    pub defines: &'static [(&'static str, &'static str)],
+    pub flags: &'static str,
 }
 
-pub const CANDLE: Project = Project { folder: "candle", include_dirs: &["candle"], defines: &[] };
+pub const CANDLE: Project = Project { folder: "candle", include_dirs: &["candle"], flags: "" };
 
 pub const GGML: Project = Project {
     folder: "ggml/src/ggml-cuda",
     include_dirs: &["ggml/include", "ggml/src"],
-    defines: &[("GGML_CUDA_PEER_MAX_BATCH_SIZE", "128")],
+    flags: "--use_fast_math -DGGML_CUDA_PEER_MAX_BATCH_SIZE=128",
 };
 
 pub const VLLM: Project = Project {
     folder: "vllm",
     include_dirs: &["vllm"],
-    defines: &[("ENABLE_FP8", "1"), ("USE_CUDA", "1")],
+    flags: "-std=c++20 -DENABLE_FP8 -DUSE_CUDA",
 };
+
+#[allow(dead_code, reason = "only the survey takes a project by name")]
+pub const PROJECTS: [(&str, Project); 3] = [("candle", CANDLE), ("ggml", GGML), ("vllm", VLLM)];
 
 const FETCHED: &str = "target/cuda-projects";
 

@@ -6,7 +6,6 @@
 //!
 //! The exported functions have the signatures of CUDA's headers. They trust their pointers to host
 //! memory, as the real ones do.
-#![expect(non_snake_case, reason = "the names are CUDA's")]
 
 mod device;
 mod launch;
@@ -15,6 +14,7 @@ mod registry;
 
 use crate::job::{Fault, Launch};
 use crate::run::Device;
+use crate::serve;
 use registry::Registry;
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::sync::{Mutex, MutexGuard, Once, PoisonError};
@@ -54,7 +54,7 @@ fn with_device(work: impl FnOnce(&mut Device, &mut Registry) -> Result<(), Fault
     let late = || Fault::error("host code called CUDA after its function had returned");
     match device.as_mut().ok_or_else(late).and_then(|device| work(device, registry)) {
         Ok(()) => SUCCESS,
-        Err(fault) => crate::serve::finish(Err(fault)),
+        Err(fault) => serve::fail(fault),
     }
 }
 
@@ -125,9 +125,7 @@ fn watch(limit: Duration) {
             state.host_time += STEP;
         }
         if state.host_time > limit {
-            crate::serve::finish(Err(Fault::error(format!(
-                "the host code hangs: it has run for {limit:?}"
-            ))));
+            serve::fail(Fault::error(format!("the host code hangs: it has run for {limit:?}")));
         }
     }
 }

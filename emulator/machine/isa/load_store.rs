@@ -47,7 +47,7 @@ impl Elements {
         payload
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn write(&self, registers: &mut Registers<'_>, payload: &Payload, active: Mask) {
         for (at, &slot) in self.slots.iter().enumerate() {
             match (self.ty.bits(), slot.is_wide) {
@@ -121,15 +121,24 @@ fn load(
         d.operand()?;
         return Ok(load_argument(offset, elements));
     }
-    let address = d.address(space)?;
+    let (address, size) = (d.address(space)?, elements.bytes());
+    let is_plain_shared = address.space == Some(Space::Shared) && strength == Strength::Plain;
     Ok(Action::effect(move |context, active| {
-        let (addresses, mut payload) =
-            (address.generic(&context.warp.registers), Payload::default());
+        let mut payload = Payload::default();
+        if is_plain_shared
+            && context.load_settled(
+                address.short(&context.warp.registers),
+                active,
+                size,
+                &mut payload,
+            )
+        {
+            elements.write(&mut context.warp.registers, &payload, active);
+            return Ok(());
+        }
+        let addresses = address.generic(&context.warp.registers);
         context.load(
-            Request {
-                strength,
-                ..Request::new(address.space, &addresses, active, elements.bytes())
-            },
+            Request { strength, ..Request::new(address.space, &addresses, active, size) },
             &mut payload,
         )?;
         elements.write(&mut context.warp.registers, &payload, active);

@@ -72,6 +72,16 @@ impl Address {
         lanes::row(|lane| base[lane].wrapping_add_signed(self.offset))
     }
 
+    /// Each lane's address in a state space whose addresses have 32 bits.
+    #[inline(always)]
+    pub fn short(&self, registers: &Registers<'_>) -> Row<u32> {
+        if self.base.is_wide {
+            return self.values(registers).map(|address| address as u32);
+        }
+        let base = registers.row::<u32>(self.base.index);
+        lanes::row(|lane| base[lane].wrapping_add(self.offset as u32))
+    }
+
     /// Each lane's generic address.
     #[inline]
     pub fn generic(&self, registers: &Registers<'_>) -> Row<u64> {
@@ -80,8 +90,8 @@ impl Address {
             Some(Space::Local) => LOCAL,
             _ => return self.values(registers),
         };
-        let values = self.values(registers);
-        lanes::row(|lane| window.address(values[lane] as u32))
+        let values = self.short(registers);
+        lanes::row(|lane| window.address(values[lane]))
     }
 }
 

@@ -99,6 +99,29 @@ impl<'a> Context<'a, '_> {
         })
     }
 
+    /// Tries the quick way for a plain load from the block's own shared memory. If this returns
+    /// false, `load` has to do the work.
+    #[inline(always)]
+    pub fn load_settled(
+        &mut self,
+        offsets: Row<u32>,
+        lanes: Mask,
+        size: usize,
+        into: &mut Payload,
+    ) -> bool {
+        let part = Part::new(offsets, lanes, size, None);
+        let (block, agent, rank) =
+            (self.block_number(), Agent::threads(self.warp.index), self.warp.rank);
+        let access =
+            Access { block, time: self.cluster.now, site: self.site, agent, ..Access::default() };
+        self.cluster.shared[rank].load_settled(
+            &part,
+            access,
+            self.cluster.blocks[rank].order.met,
+            into,
+        )
+    }
+
     pub fn store(&mut self, request: Request<'_>, values: &Payload) -> Result<(), Stop> {
         self.for_each_part(&request, Direction::Write, |this, region, part| {
             this.warp.has_progressed |= match region {
@@ -184,7 +207,7 @@ impl<'a> Context<'a, '_> {
             self.region(request.space, addresses[leader]).ok_or_else(outside)?;
         let last = length.checked_sub(size).ok_or_else(outside)? as u32;
         let relative = lanes::row(|lane| addresses[lane].wrapping_sub(start));
-        let (mut offsets, high) = (
+        let (offsets, high) = (
             lanes::row(|lane| relative[lane] as u32),
             lanes::row(|lane| (relative[lane] >> 32) as u32),
         );
@@ -192,11 +215,8 @@ impl<'a> Context<'a, '_> {
         if !lanes::has(lanes, leader) {
             return Err(outside());
         }
-        if lanes != lanes::ALL {
-            offsets =
-                lanes::row(|lane| offsets[if lanes::has(lanes, lane) { lane } else { leader }]);
-        }
-        if offsets.iter().fold(0, |all, offset| all | offset) & (size as u32 - 1) != 0 {
+        let part = Part::new(offsets, lanes, size, issuer);
+        if part.offsets.iter().fold(0, |all, offset| all | offset) & (size as u32 - 1) != 0 {
             return Err(self.misaligned(request, lanes));
         }
         match region {
@@ -209,7 +229,7 @@ impl<'a> Context<'a, '_> {
             }
             _ => {}
         }
-        Ok((region, Part { lanes, offsets, size, issuer }))
+        Ok((region, part))
     }
 
     /// The memory that an address is in or near, with its first address and its length.

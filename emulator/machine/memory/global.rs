@@ -4,6 +4,7 @@
 //! be read-only if a read comes first. If a write follows, the launch is undone, and starts again
 //! with a history for that buffer.
 
+use super::payload::with_size;
 use super::{Checked, Part, Payload, Violation, race};
 use crate::job::{Buffer, Fault, Role};
 use crate::lanes;
@@ -235,7 +236,7 @@ impl Allocation {
             written |= u32::from(is_written.map_err(race(lane, part.offset(lane)))?) << lane;
             let access = Access { lane: part.thread(lane) as u8, ..by.access };
             history.note_read(range.clone(), access, by.block_order.met);
-            into.set_bytes(lane, &page[range]);
+            with_size!(part.size, N => into.set_bytes(lane, &page[range].as_chunks::<N>().0[0]));
             Ok(())
         })?;
         Ok(written)
@@ -253,16 +254,24 @@ impl Allocation {
             }
             return Ok(false);
         }
+        with_size!(part.size, N => self.store_with_history::<N>(part, by, values))
+    }
+
+    fn store_with_history<const N: usize>(
+        &self,
+        part: &Part,
+        by: &Observer<'_>,
+        values: &Payload,
+    ) -> Checked<bool> {
         let mut has_changed = false;
         self.for_each_lane(part, |lane, history, page, range| {
-            let changed = values.differences(lane, &page[range.clone()]);
-            let is_unchanged =
-                |cell: Range<usize>| changed.none_in(cell.start - range.start, cell.len());
-            let checked = history.write(range.clone(), by, part.thread(lane), is_unchanged);
+            let (memory, new) =
+                (&mut page.as_chunks_mut::<N>().0[range.start / N], values.first_bytes::<N>(lane));
+            let checked =
+                history.write(range.start, by, part.thread(lane), (memory, &new), |_| true);
             checked.map_err(race(lane, part.offset(lane)))?;
             history.shrink();
-            has_changed |= changed.any();
-            values.copy_to(lane, &mut page[range]);
+            has_changed |= std::mem::replace(memory, new) != new;
             Ok(())
         })?;
         Ok(has_changed)

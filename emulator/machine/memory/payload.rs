@@ -20,7 +20,7 @@ pub struct Part {
 /// to single instructions.
 macro_rules! with_size {
     ($size:expr, $N:ident => $body:expr) => {
-        with_size!($size, $N => $body, 1 2 4 8)
+        $crate::memory::payload::with_size!($size, $N => $body, 1 2 4 8)
     };
     ($size:expr, $N:ident => $body:expr, $($case:literal)*) => {
         match $size {
@@ -36,7 +36,19 @@ macro_rules! with_size {
     };
 }
 
+pub(super) use with_size;
+
 impl Part {
+    #[inline(always)]
+    pub fn new(mut offsets: Row<u32>, lanes: Mask, size: usize, issuer: Option<u8>) -> Self {
+        if lanes != ALL {
+            let first = offsets[lanes::first(lanes)];
+            offsets =
+                lanes::row(|lane| if lanes::has(lanes, lane) { offsets[lane] } else { first });
+        }
+        Self { lanes, offsets, size, issuer }
+    }
+
     #[inline]
     pub fn offset(&self, lane: usize) -> usize {
         self.offsets[lane] as usize
@@ -53,20 +65,23 @@ impl Part {
         self.issuer.map_or(lane, usize::from)
     }
 
-    /// The range of the chunks of `chunk` bytes that includes every access.
-    #[inline]
-    pub fn chunks(&self, chunk: usize) -> Range<usize> {
-        let low = self.offsets.iter().fold(u32::MAX, |low, &offset| low.min(offset));
-        let high = self.offsets.iter().fold(0, |high, &offset| high.max(offset));
-        low as usize / chunk..high as usize / chunk + 1
+    /// The bytes from the lowest access to the highest.
+    #[inline(always)]
+    pub fn span(&self) -> Range<usize> {
+        let (mut low, mut high) = (u32::MAX, 0);
+        for offset in self.offsets {
+            (low, high) = (low.min(offset), high.max(offset));
+        }
+        low as usize..high as usize + self.size
     }
 
-    /// The bitwise or of the bytes that all lanes reach in `memory`.
+    /// True if all bytes that the lanes reach in `memory` are zero.
     #[inline]
-    pub fn union(&self, memory: &[u8]) -> u128 {
+    pub fn finds_zeros(&self, memory: &[u8]) -> bool {
         with_size!(self.size, N => {
-            let items = memory.as_chunks::<N>().0;
-            self.offsets.iter().fold(0, |all, &offset| all | number(&items[offset as usize / N]))
+            let (items, mut all) = (memory.as_chunks::<N>().0, 0);
+            self.offsets.iter().for_each(|&offset| all |= number(&items[offset as usize / N]));
+            all == 0
         })
     }
 }
@@ -82,22 +97,6 @@ fn number<const N: usize>(bytes: &[u8; N]) -> u128 {
 #[derive(Clone, Default)]
 #[repr(align(32))]
 pub struct Payload(pub [Row<u32>; 4]);
-
-/// The bits in which a lane's new bytes differ from those in memory.
-#[derive(Clone, Copy)]
-pub struct Differences(u128);
-
-impl Differences {
-    #[inline]
-    pub fn any(self) -> bool {
-        self.0 != 0
-    }
-
-    #[inline]
-    pub fn none_in(self, start: usize, length: usize) -> bool {
-        self.0 >> (8 * start) << (128 - 8 * length) == 0
-    }
-}
 
 impl Payload {
     /// A lane's bytes as a little-endian number.
@@ -138,21 +137,37 @@ impl Payload {
         }
     }
 
-    #[inline]
+    /// Reads the bytes of each lane of a part, and leaves the other lanes as they are.
+    #[inline(always)]
     pub(super) fn gather(&mut self, memory: &[u8], part: &Part) {
         with_size!(part.size, N => {
             let items = memory.as_chunks::<N>().0;
-            let mut read = |lane: usize| {
-                let number = number(&items[part.offset(lane) / N]);
-                (0..N.div_ceil(4)).for_each(|at| self.0[at][lane] = (number >> (32 * at)) as u32);
-            };
-            if part.lanes == ALL { (0..WARP).for_each(&mut read) } else { lanes::each(part.lanes).for_each(read) }
+            if part.lanes == ALL {
+                (0..WARP).for_each(|lane| self.set_bytes(lane, &items[part.offset(lane) / N]));
+            } else {
+                lanes::each(part.lanes).for_each(|lane| self.set_bytes(lane, &items[part.offset(lane) / N]));
+            }
         })
     }
 
-    #[inline]
-    pub(super) fn set_bytes(&mut self, lane: usize, bytes: &[u8]) {
-        self.set(lane, with_size!(bytes.len(), N => number(&bytes.as_chunks::<N>().0[0])));
+    /// Gives every lane the same bytes.
+    #[inline(always)]
+    pub(super) fn broadcast(&mut self, bytes: &[u8]) {
+        with_size!(bytes.len(), N => {
+            let number = number(&bytes.as_chunks::<N>().0[0]);
+            (0..N.div_ceil(4)).for_each(|at| self.0[at] = [(number >> (32 * at)) as u32; WARP]);
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn set_bytes<const N: usize>(&mut self, lane: usize, bytes: &[u8; N]) {
+        (0..N.div_ceil(4)).for_each(|at| self.0[at][lane] = (number(bytes) >> (32 * at)) as u32);
+    }
+
+    /// The first `N` of a lane's bytes.
+    #[inline(always)]
+    pub(super) fn first_bytes<const N: usize>(&self, lane: usize) -> [u8; N] {
+        std::array::from_fn(|at| self.0[at / 4][lane].to_le_bytes()[at % 4])
     }
 
     /// Replaces those of a lane's bytes that `is_undefined` by the repeated `pattern`.
@@ -160,24 +175,5 @@ impl Payload {
         let (bytes, pattern) = (self.bytes(lane), pattern.to_le_bytes());
         let byte = |at| if is_undefined(at) { pattern[at % 2] } else { bytes[at] };
         self.set(lane, u128::from_le_bytes(std::array::from_fn(byte)));
-    }
-
-    #[inline]
-    pub(super) fn differences(&self, lane: usize, old: &[u8]) -> Differences {
-        let kept = u128::MAX >> (128 - 8 * old.len());
-        Differences(
-            self.get(lane) & kept ^ with_size!(old.len(), N => number(&old.as_chunks::<N>().0[0])),
-        )
-    }
-
-    #[inline]
-    pub(super) fn copy_to(&self, lane: usize, memory: &mut [u8]) {
-        with_size!(memory.len(), N => memory[..N].copy_from_slice(&self.bytes(lane)[..N]));
-    }
-
-    /// Sets the bytes of one access to `byte`.
-    #[inline]
-    pub(super) fn repeat(byte: u8, memory: &mut [u8]) {
-        with_size!(memory.len(), N => memory[..N].copy_from_slice(&[byte; N]));
     }
 }

@@ -4,6 +4,7 @@
 //! a state, which says whether reading it needs any check at all. And reads are only logged: they
 //! enter the history if a write to the same bytes comes before the next barrier.
 
+use super::payload::with_size;
 use super::{Checked, Part, Payload, Violation, race};
 use crate::lanes::{self, Mask};
 use crate::races::{Access, History, Observer, Order, PAGE, Strength};
@@ -72,10 +73,10 @@ impl SharedMemory {
         filler: u16,
         into: &mut Payload,
     ) -> Checked<Mask> {
+        let (span, is_own) = (part.span(), by.block == self.block);
         into.gather(&self.bytes, part);
-        let is_own = by.block == self.block;
         let mut unwritten = 0;
-        if part.union(&self.states) != 0 || !is_own {
+        if !is_own || !part.finds_zeros(&self.states) {
             unwritten = self.check_reads(part, by)?;
             for lane in lanes::each(unwritten) {
                 into.fill(lane, filler, |at| {
@@ -87,12 +88,53 @@ impl SharedMemory {
             self.note_reads(by.access, part, by.block_order.met);
             return Ok(unwritten);
         }
-        if self.log.len() == MAX_LOGGED {
-            self.flush_log(by.block_order.met);
-        }
-        self.is_logged[part.chunks(CHUNK)].fill(true);
-        self.log.push((by.access, *part));
+        self.log_read(part, span, by.access, by.block_order.met);
         Ok(unwritten)
+    }
+
+    /// The quick way to load, for a thread of the block itself. Returns false, and does nothing, if
+    /// any byte is not settled or the part is not aligned and in bounds.
+    #[inline(always)]
+    pub fn load_settled(
+        &mut self,
+        part: &Part,
+        access: Access,
+        met: u32,
+        into: &mut Payload,
+    ) -> bool {
+        /// Up to this length, it is quicker to look at all states between the accesses too.
+        const SHORT: usize = 256;
+        let (span, low_bits) =
+            (part.span(), part.offsets.iter().fold(0, |all, offset| all | offset));
+        let Some(states) =
+            self.states.get(span.clone()).filter(|_| low_bits as usize & (part.size - 1) == 0)
+        else {
+            return false;
+        };
+        let is_all_settled =
+            span.len() <= SHORT && states.iter().fold(SETTLED, |all, state| all | state) == SETTLED;
+        if !is_all_settled && !part.finds_zeros(&self.states) {
+            return false;
+        }
+        if span.len() == part.size {
+            into.broadcast(&self.bytes[span.clone()])
+        } else {
+            into.gather(&self.bytes, part)
+        }
+        self.log_read(part, span, access, met);
+        true
+    }
+
+    #[inline(always)]
+    fn log_read(&mut self, part: &Part, span: Range<usize>, access: Access, met: u32) {
+        if self.log.len() == MAX_LOGGED {
+            self.flush_log(met);
+        }
+        match &mut self.is_logged[chunks(span)] {
+            [only] => *only = true,
+            several => several.fill(true),
+        }
+        self.log.push((access, *part));
     }
 
     /// Checks the reads of some lanes without recording them. Returns those that read unwritten bytes.
@@ -123,33 +165,39 @@ impl SharedMemory {
         met: u32,
         values: &Payload,
     ) -> Checked<bool> {
-        if self.is_logged[part.chunks(CHUNK)].contains(&true) {
+        if self.is_logged[chunks(part.span())].contains(&true) {
             self.flush_log(met);
         }
+        with_size!(part.size, N => self.store_each::<N>(part, by, values))
+    }
+
+    fn store_each<const N: usize>(
+        &mut self,
+        part: &Part,
+        by: &Observer<'_>,
+        values: &Payload,
+    ) -> Checked<bool> {
         let is_outside = by.block != self.block
             || !by.access.agent.is_thread()
             || by.access.strength != Strength::Plain;
-        let mut has_changed = false;
+        let (bytes, states, mut has_changed) =
+            (self.bytes.as_chunks_mut::<N>().0, self.states.as_chunks_mut::<N>().0, false);
         for lane in lanes::each(part.lanes) {
-            let (offset, bytes) = (part.offset(lane), part.bytes(lane));
-            let state = self.state(bytes.clone());
+            let (offset, new) = (part.offset(lane), values.first_bytes::<N>(lane));
+            let (old, states, page) =
+                (&mut bytes[offset / N], &mut states[offset / N], &mut self.pages[offset / PAGE]);
+            let state = states.iter().fold(SETTLED, |all, state| all | state);
             if state & OUT_OF_BOUNDS != 0 {
                 return Err((lane, Violation::OutOfBounds));
             }
-            let changed = values.differences(lane, &self.bytes[bytes.clone()]);
-            let is_unchanged = |cell: Range<usize>| {
-                let at = cell.start - offset % PAGE;
-                changed.none_in(at, cell.len()) && self.states[offset + at] != UNWRITTEN
-            };
-            let page = &mut self.pages[offset / PAGE];
             let checked =
-                page.history.write(in_page(offset, part.size), by, part.thread(lane), is_unchanged);
+                page.history.write(offset % PAGE, by, part.thread(lane), (old, &new), |at| {
+                    states[at] != UNWRITTEN
+                });
             checked.map_err(race(lane, offset))?;
-            if changed.any() || state & UNWRITTEN != 0 {
-                (has_changed, page.has_fresh_bytes) = (true, true);
+            if *old != new || state & UNWRITTEN != 0 {
+                (*old, *states, has_changed, page.has_fresh_bytes) = (new, [FRESH; N], true, true);
                 page.has_outside_writes |= is_outside;
-                values.copy_to(lane, &mut self.bytes[bytes.clone()]);
-                Payload::repeat(FRESH, &mut self.states[bytes]);
             }
         }
         Ok(has_changed)
@@ -204,6 +252,10 @@ impl SharedMemory {
             self.pages[offset / PAGE].history.note_read(in_page(offset, part.size), access, met);
         }
     }
+}
+
+fn chunks(bytes: Range<usize>) -> Range<usize> {
+    bytes.start / CHUNK..bytes.end.div_ceil(CHUNK)
 }
 
 fn in_page(offset: usize, size: usize) -> Range<usize> {

@@ -80,7 +80,8 @@ impl Lexer<'_> {
                 }
                 _ if ty.is_none() && Type::named(modifier).is_some() => ty = Type::named(modifier),
                 _ => {
-                    return self.error(format!("the emulator lacks `.{modifier}` in a declaration"));
+                    return self
+                        .error(format!("the emulator lacks `.{modifier}` in a declaration"));
                 }
             }
         }

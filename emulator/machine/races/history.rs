@@ -108,25 +108,34 @@ impl History {
         }
     }
 
-    /// Checks and records a write by one lane. `is_unchanged` tells whether some of its bytes have
-    /// the bits that it stores.
-    #[inline]
-    pub fn write(
+    /// Checks and records one lane's write of `new` over the `old` bytes at `offset`. `is_defined`
+    /// tells whether the old byte at a position in the access has ever been written.
+    #[inline(always)]
+    pub fn write<const N: usize>(
         &mut self,
-        bytes: Range<usize>,
+        offset: usize,
         by: &Observer<'_>,
         lane: usize,
-        is_unchanged: impl Fn(Range<usize>) -> bool,
+        (old, new): (&[u8; N], &[u8; N]),
+        is_defined: impl Fn(usize) -> bool,
     ) -> Result<(), Conflict> {
-        self.fit_cells_to(bytes.len());
+        self.fit_cells_to(N);
+        let (bytes, cell_bytes) = (offset..offset + N, self.start(1));
+        let is_unchanged = |at: usize| {
+            let is_equal = if cell_bytes == N {
+                old == new
+            } else {
+                old[at..][..cell_bytes] == new[at..][..cell_bytes]
+            };
+            is_equal && is_defined(at)
+        };
         if self.writes.is_empty() {
             self.writes = vec![Access::default(); PAGE >> self.cell_bytes_log2];
         }
         let access = Access { lane: lane as u8, ..by.access };
         for cell in self.cells(&bytes) {
             let (last, has_notes) = (self.writes[cell], self.notes_of(cell).next().is_some());
-            if (last.time != 0 || has_notes) && is_unchanged(self.start(cell)..self.start(cell + 1))
-            {
+            if (last.time != 0 || has_notes) && is_unchanged(self.start(cell) - offset) {
                 self.add_note(cell, Note::new(access, NoteKind::EqualWrite), by.block_order.met);
                 continue;
             }

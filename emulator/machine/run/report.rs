@@ -182,7 +182,7 @@ impl Context<'_, '_> {
             (true, false) => "a missing fence",
         };
         let message = format!(
-            "a race, such as {cause}, on {} in `{}`. Nothing orders\n{}, and\n{}",
+            "a race, such as {cause}, on {} in `{}`\n{}\nis not ordered before {}",
             self.describe_address(address),
             self.grid.launch.name,
             self.grid.describe_access(earlier, conflict.was_write),

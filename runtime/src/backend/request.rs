@@ -1,7 +1,6 @@
 //! The argument of a backend's methods: what to run, and a place for notes about the run.
 
 use crate::Inputs;
-use std::fmt::Display;
 use std::time::Duration;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -34,9 +33,12 @@ pub(crate) struct RunNotes {
     /// The outputs of an emulated CUDA kernel with its threads run in other orders, if atomics made
     /// them differ from the first. They must be within tolerance too.
     pub other_orders: Vec<Vec<HostTensor>>,
+    /// True if the emulator has shown that a second run would give the same bits, since there was no
+    /// race and no atomic operation.
+    pub is_repeatable: bool,
     /// Where an in-place kernel read an element that it had already overwritten. A correct kernel
     /// may do that, so it is reported only if the test fails.
-    pub in_place: Option<Box<dyn Display + Send + Sync>>,
+    pub in_place: Option<String>,
 }
 
 impl<'a> Request<'a> {

@@ -83,6 +83,8 @@ pub struct Run<'a> {
     trial: &'a Trial<'a>,
     outputs: &'a [HostTensor],
     measured: &'a [MeasuredOutput],
+    /// True if a second run is known to give the same bits.
+    is_repeatable: bool,
     /// The eager outputs for altered inputs, computed when a check first asks whether an output
     /// depends on the inputs at all.
     for_other_inputs: OnceCell<Option<Vec<HostTensor>>>,
@@ -272,6 +274,7 @@ impl Trial<'_> {
             trial: self,
             outputs: &judgement.outputs,
             measured: &judgement.measured,
+            is_repeatable: judgement.notes.is_repeatable,
             for_other_inputs: OnceCell::new(),
         };
         for check in registry::checks(self.rule.module)? {

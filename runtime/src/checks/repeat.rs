@@ -14,7 +14,7 @@ inventory::submit!(Check::built_in(BuiltInOrder::Repeat, check));
 
 fn check(run: &Run<'_>, _: &CheckOutcome) -> Result<CheckOutcome> {
     let (trial, case) = (run.trial, run.case());
-    if !trial.can_rerun() {
+    if !trial.can_rerun() || run.is_repeatable {
         return Ok(CheckOutcome::default());
     } else if trial.rule.is_on(case.dtype(), |options| options.nondeterministic) {
         let text = "not repeated, under `nondeterministic`";

@@ -91,7 +91,7 @@ pub(crate) fn report(
     rows.extend(layers);
     rows.append(&mut report.rows);
     let in_place = judgement.notes.in_place.iter();
-    rows.extend(in_place.map(|read| Row::text("in place", read.to_string())));
+    rows.extend(in_place.map(|read| Row::text("in place", read.clone())));
     // If the most severe problem is about an output, order the rows as evidence, causes, advice.
     rows.sort_by_key(|row| {
         leads_with_output.then(|| ["cause", "next"].iter().position(|label| row.label == *label))

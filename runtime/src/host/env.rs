@@ -28,7 +28,7 @@ pub(crate) struct Env {
     pub always_report: bool,
     /// `PARITY_OUTPUT`: the folder for saved reports, and for the `index.html` that lists them.
     pub output: Option<PathBuf>,
-    /// `PARITY_CUBIN`: if set, emulated kernels are also built for this architecture with NVRTC.
+    /// `PARITY_CUBIN`: if set, emulated kernels are also built to machine code for this architecture.
     #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
     pub cubin: Option<String>,
     pub has_color: bool,
@@ -56,6 +56,9 @@ fn read() -> Result<Env> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let home_cache = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
     let roots = ["CUDA_HOME", "CUDA_PATH", "CUDA_ROOT"].into_iter().filter_map(path);
+    let folders = Vec::from_iter(path("PATH").iter().flat_map(std::env::split_paths));
+    let on_path =
+        folders.iter().find(|folder| folder.join("nvcc").is_file()).map(|bin| bin.join(".."));
     let instructions = [
         ("native", InstructionSet::Native),
         ("avx2", InstructionSet::Avx2),
@@ -91,7 +94,8 @@ fn read() -> Result<Env> {
             threads: parsed("PARITY_THREADS", "a whole number from 1 to 1024", is_thread_count)?
                 .unwrap_or(cores),
             nvrtc: path("PARITY_NVRTC"),
-            cuda_roots: roots.chain(["/usr/local/cuda".into()]).collect(),
+            cuda_roots: roots.chain(on_path).chain(["/usr/local/cuda".into()]).collect(),
+            python: path("PARITY_PYTHON").unwrap_or("python3".into()),
             timeout: seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64),
         },
     })

@@ -25,8 +25,8 @@ impl Processor {
     pub fn run(self, job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         for (at, source) in job.sources.iter().enumerate() {
             let number = if at == 0 { String::new() } else { format!("_{}", at + 1) };
-            if let Some(text) = source.text() {
-                request.attach(&format!("kernels{number}.cu"), text);
+            if let Some((text, extension)) = source.text() {
+                request.attach(&format!("kernels{number}.{extension}"), text);
             }
         }
         match self {
@@ -67,14 +67,12 @@ mod device {
 #[cfg(feature = "cuda-emulator")]
 mod emulator {
     use super::{HostTensor, Job, Request, Result};
+    use tensor_parity_kernels::run::Toolchain;
     use tensor_parity_kernels::run::cuda::emulator::{self, Order};
-    use tensor_parity_kernels::run::cuda::{nvrtc, signature};
-    use tensor_parity_kernels::{Error, budget::measure, tensor::shape};
+    use tensor_parity_kernels::run::cuda::{nvcc, nvrtc};
 
     /// Runs CUDA kernels in the emulator. A GPU may run threads in any order, so a rerun on the
-    /// same inputs takes them in reverse. The first run of a user's kernel also tries the reversed
-    /// and a shuffled order, so that a race is reported as a memory error and not as an
-    /// unrepeatable result.
+    /// same inputs takes them in reverse.
     pub fn run(job: &Job, request: &mut Request<'_>) -> Result<Vec<HostTensor>> {
         let env = crate::host::env::env()?;
         request.remark("emulated");
@@ -83,38 +81,36 @@ mod emulator {
         if request.is_rerun {
             return Ok(first.results);
         }
-        request.notes.in_place = first.read_after_write.clone().map(|event| Box::new(event) as _);
+        request.notes.in_place = first.read_after_write;
+        // Host code is not watched, so it may do something else each time.
+        let has_host_code = job.sources.iter().any(|source| source.is_host());
+        request.notes.is_repeatable = !first.depends_on_order && !has_host_code;
         if let Some(architecture) = &env.cubin {
-            for source in 0..job.sources.len() {
-                let module = nvrtc::build(job, source, architecture, &env.toolchain)?;
-                signature::check(job, source, &module.cubin)?;
-            }
+            build_for_card(job, architecture, &env.toolchain)?;
             request.remark(format!("built for {architecture}"));
         }
-        let other_orders = [(Order::Reverse, "in reverse"), (Order::Shuffled, "shuffled")];
-        for (order, words) in other_orders.into_iter().filter(|_| !job.is_generated) {
-            let other = emulator::run(job, order, &env.toolchain)?;
-            let read_after_write = first.read_after_write.clone().or(other.read_after_write);
-            let other = other.results;
-            let pairs = first.results.iter().zip(&other);
-            let mut by_output = pairs.map(|(a, b)| measure::differences(a, b)).enumerate();
-            let changed = by_output.find(|(_, differences)| differences.count > 0);
-            let Some((output, differences)) = changed else { continue };
-            // With atomics, a correct kernel's result may depend on the order of its threads. The
-            // other result then only has to be within tolerance too.
-            if first.used_atomics {
-                request.notes.other_orders.push(other);
-                continue;
-            }
-            return Err(Error::memory_fault(format_args!(
-                "a race, such as a missing barrier: with the threads run {words}, {} elements of output {output} change, \
-                 the first at {:?}{}",
-                differences.count,
-                shape::unravel(differences.first[0], other[output].shape()),
-                read_after_write.map(|event| format!("; {event}")).unwrap_or_default()
-            )));
+        // With atomics, a correct kernel's result may depend on the order of its threads. The other
+        // result then has to be within tolerance too.
+        if first.depends_on_order {
+            request
+                .notes
+                .other_orders
+                .push(emulator::run(job, Order::Reverse, &env.toolchain)?.results);
         }
         Ok(first.results)
+    }
+
+    /// Compiles each source to machine code, as a run on that card would.
+    fn build_for_card(job: &Job, name: &str, toolchain: &Toolchain) -> Result<()> {
+        let card = nvcc::Architecture::of_card(nvcc::Architecture::named(name)?.number, job)?;
+        for (at, source) in job.sources.iter().enumerate() {
+            if let Some((text, _)) = source.text().filter(|_| job.is_generated) {
+                nvrtc::build(text, name, toolchain)?;
+            } else if let Some(ptx) = nvcc::build(job, at, &card, toolchain)?.ptx() {
+                nvcc::assemble(ptx, &card, toolchain)?;
+            }
+        }
+        Ok(())
     }
 }
 

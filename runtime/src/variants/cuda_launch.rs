@@ -13,8 +13,8 @@ use tensor_parity_kernels::{DType, HostTensor, Result, ensure};
 /// Describes how to launch a CUDA kernel on a graph's inputs. The functions that a test lists in
 /// its `cuda_kernels` option return one.
 ///
-/// Start with [`new`](Self::new) or [`file`](Self::file), and add the arguments in the order of the
-/// kernel's parameters. Output buffers are row-major, and have the shapes and dtypes of the graph's
+/// Start with [`new`](Self::new), [`file`](Self::file), [`host`](Self::host) or [`ptx`](Self::ptx),
+/// and add the arguments in the order of the parameters. Output buffers are row-major, and have the shapes and dtypes of the graph's
 /// outputs. They start filled with a marker value (a special NaN for floats), so the report can
 /// point out elements that the kernel never wrote.
 ///
@@ -97,8 +97,7 @@ impl CudaLaunch {
     /// Works like [`new`](Self::new), but reads the source from a file, whose path is relative to
     /// the package under test.
     ///
-    /// The file can be used unchanged, with its includes and host code. Only the kernel and the
-    /// code that it uses have to compile.
+    /// nvcc compiles the whole file unchanged, so it needs the headers that its own build has.
     ///
     /// ```
     /// # use tensor_parity::prelude::*;
@@ -114,6 +113,30 @@ impl CudaLaunch {
     /// ```
     pub fn file(path: impl AsRef<Path>, kernel: &str) -> Self {
         Self::from_source(Source::file(path.as_ref()), kernel)
+    }
+
+    /// Calls the host function `function` from a file. The function launches the kernels itself, so
+    /// its choice of grid and its parameter structs are tested too.
+    ///
+    /// The arguments are those of the host function. [`null`](Self::null) also stands for the
+    /// default stream. If the function returns a `cudaError_t`, any value but success is an error.
+    ///
+    /// ```
+    /// # use tensor_parity::prelude::*;
+    /// // In C++: template <class T> void run_scan(const T *x, T *y, int n, cudaStream_t stream)
+    /// fn scan(inputs: &Inputs) -> CudaLaunch {
+    ///     let launch = CudaLaunch::host("src/scan.cu", "run_scan<float>");
+    ///     launch.input("x").output(0).scalar(inputs["x"].len() as i32).null()
+    /// }
+    /// ```
+    pub fn host(path: impl AsRef<Path>, function: &str) -> Self {
+        Self::from_source(Source::host(path.as_ref()), function)
+    }
+
+    /// Launches the `.entry` named `kernel` from the text of a PTX module, which may come from any
+    /// compiler. Only the number and the sizes of the arguments can be checked.
+    pub fn ptx(text: &str, kernel: &str) -> Self {
+        Self::from_source(Source::ptx(text), kernel)
     }
 
     fn from_source(source: Source, kernel: &str) -> Self {
@@ -136,6 +159,25 @@ impl CudaLaunch {
     /// Defines a macro, as `-D` does.
     pub fn define(self, name: &str, value: &str) -> Self {
         self.change(|step| step.source.define(name, value))
+    }
+
+    /// Adds a flag of nvcc, such as `--use_fast_math` or `-std c++20`. The text is split into words
+    /// as a shell would split it.
+    pub fn flag(self, flag: &str) -> Self {
+        self.change(|step| step.source.flag(flag))
+    }
+
+    /// Adds the flags that the project's own build gives this file, from its
+    /// `compile_commands.json`. The path is relative to the package under test. Flags that choose
+    /// the card or the kind of output are left out.
+    pub fn flags_from(self, path: impl AsRef<Path>) -> Self {
+        self.change(|step| step.source.flags_from(path.as_ref()))
+    }
+
+    /// Chooses the emulated card: `sm_75`, `sm_80`, `sm_86`, `sm_89`, `sm_90` (the default), or
+    /// `sm_90a` for `wgmma`. A real card gets code for its own architecture.
+    pub fn arch(self, architecture: &str) -> Self {
+        self.change(|step| step.source.set_architecture(architecture))
     }
 
     /// Sets the number of blocks along x, y and z.
@@ -256,6 +298,11 @@ impl CudaLaunch {
         let mut job =
             Job { sources: vec![], is_generated: false, buffers, launches: vec![], results };
         for LaunchStep { source, kernel, grid, block, shared_bytes, arguments } in self.steps {
+            let has_sizes = (grid, block, shared_bytes) != ([1; 3], [1; 3], 0);
+            ensure!(
+                !(source.is_host() && has_sizes),
+                "`{kernel}` is a host function, which chooses its own grid, block and shared memory"
+            );
             let arguments = arguments.into_iter().map(|given| given.resolve(&mut job, inputs));
             let arguments = arguments.collect::<Result<_>>()?;
             let source = position_or_push(&mut job.sources, source, Source::eq);

@@ -51,13 +51,15 @@ struct Reply {
     ran_wgsl: bool,
     groups: Vec<Vec<usize>>,
     other_orders: Vec<Vec<SentTensor>>,
+    is_repeatable: bool,
     in_place: Option<String>,
 }
 
 /// Serialises the message that a child process sends to its parent. `notes` is destructured in
 /// full, so that a new field of `RunNotes` is a compile error until it is sent too.
 pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
-    let RunNotes { remarks, files, ran_wgsl, groups, other_orders, in_place } = notes;
+    let RunNotes { remarks, files, ran_wgsl, groups, other_orders, is_repeatable, in_place } =
+        notes;
     let reply = Reply {
         is_memory_fault: answer.as_ref().is_err_and(Error::is_memory_fault),
         answer: answer.map_err(|error| error.to_string()),
@@ -66,7 +68,8 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
         ran_wgsl,
         groups,
         other_orders: other_orders.into_iter().map(convert).collect(),
-        in_place: in_place.map(|read| read.to_string()),
+        is_repeatable,
+        in_place,
     };
     postcard::to_allocvec(&reply).expect("every list knows its length")
 }
@@ -81,7 +84,8 @@ pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer
         ran_wgsl: reply.ran_wgsl,
         groups: reply.groups,
         other_orders: reply.other_orders.into_iter().map(convert).collect(),
-        in_place: reply.in_place.map(|text| Box::new(text) as _),
+        is_repeatable: reply.is_repeatable,
+        in_place: reply.in_place,
     };
     Some(reply.answer.map_err(if reply.is_memory_fault { Error::memory_fault } else { Error::new }))
 }

@@ -39,10 +39,6 @@ const IN_USE: Duration = Duration::from_secs(600);
 /// A built file, from the cache or from a new build.
 pub(crate) struct CacheEntry {
     pub path: PathBuf,
-    /// The files that the build read. Anything built from its result depends on them too. Only the
-    /// CUDA emulator uses this field, since only it links one cached file into another.
-    #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
-    pub reads: BuildInputs,
     /// Keeps the built file's temporary folder alive if it could not be moved into the cache.
     _temporary: Option<TempDir>,
 }
@@ -50,7 +46,6 @@ pub(crate) struct CacheEntry {
 /// A finished build that is not in the cache yet.
 struct UncachedBuild {
     folder: TempDir,
-    reads: BuildInputs,
     /// The name of the cache entry to create, or `None` if the build must not be reused.
     name: Option<String>,
 }
@@ -70,17 +65,16 @@ impl UncachedBuild {
         let start = path.metadata().and_then(|folder| folder.modified()).map_err(cannot)?;
         let reads = build(path)?.outside(path);
         let Some(record) = reads.record(start) else {
-            return Ok(Self { folder, reads, name: None });
+            return Ok(Self { folder, name: None });
         };
         write(path, RECORD, &record)?;
         write(path, SEAL, seal(path, key, &record).map_err(cannot)?)?;
         let name = format!("{:016x}", hash(format!("{key}{record}").as_bytes()));
-        Ok(Self { folder, reads, name: Some(name) })
+        Ok(Self { folder, name: Some(name) })
     }
 
     fn into_temporary(self) -> CacheEntry {
-        let Self { folder, reads, .. } = self;
-        CacheEntry { path: folder.path().join(PRODUCT), reads, _temporary: Some(folder) }
+        CacheEntry { path: self.folder.path().join(PRODUCT), _temporary: Some(self.folder) }
     }
 }
 
@@ -94,7 +88,7 @@ pub(crate) fn fetch(
 ) -> Result<CacheEntry> {
     let uncached = || Ok(UncachedBuild::new(&std::env::temp_dir(), key, &build)?.into_temporary());
     let Some(cache) = &toolchain.cache else { return uncached() };
-    let Some(root) = open(cache)? else { return uncached() };
+    let Some(root) = open(cache, "kernels")? else { return uncached() };
     let pointer = root.join(format!("{POINTER}{:016x}", hash(key.as_bytes())));
     if let Some(entry) = target(&pointer).and_then(|home| reuse(&home, key)) {
         return Ok(entry);
@@ -117,7 +111,7 @@ pub(crate) fn fetch(
     if !is_moved {
         return Ok(built.into_temporary());
     }
-    Ok(CacheEntry { path: home.join(PRODUCT), reads: built.reads, _temporary: None })
+    Ok(CacheEntry { path: home.join(PRODUCT), _temporary: None })
 }
 
 /// Reads the name of a cache entry from the file `pointer`, and returns the path of that entry.
@@ -127,9 +121,9 @@ fn target(pointer: &Path) -> Option<PathBuf> {
 
 /// Returns the entry in the folder `home` if it is intact and up to date, and marks it as used.
 fn reuse(home: &Path, key: &str) -> Option<CacheEntry> {
-    let reads = BuildInputs::if_unchanged(&sealed_record(home, key)?)?;
+    BuildInputs::are_unchanged(&sealed_record(home, key)?).then_some(())?;
     _ = fs::File::open(home).and_then(|folder| folder.set_modified(SystemTime::now()));
-    Some(CacheEntry { path: home.join(PRODUCT), reads, _temporary: None })
+    Some(CacheEntry { path: home.join(PRODUCT), _temporary: None })
 }
 
 /// Writes a source file into the folder of a build.
@@ -164,10 +158,10 @@ fn owner_only() -> Result<fs::Permissions> {
     Err(Error::new("generated kernels can only be built on Unix; on Windows, use WSL"))
 }
 
-/// Creates or opens the folder of entries within `cache`, and returns `None` if it is not writable.
+/// Creates or opens the folder `name` within `cache`, and returns `None` if it is not writable.
 /// Code is loaded from that folder, so it is an error if other users could have written to it.
-fn open(cache: &Path) -> Result<Option<PathBuf>> {
-    let root = cache.join("kernels");
+pub(crate) fn open(cache: &Path, name: &str) -> Result<Option<PathBuf>> {
+    let root = cache.join(name);
     let is_new = fs::create_dir_all(cache).and_then(|()| fs::create_dir(&root)).is_ok();
     let Ok(probe) = tempfile::tempfile_in(&root).and_then(|file| file.metadata()) else {
         return Ok(None);

@@ -73,7 +73,7 @@ impl BuildInputs {
         reads
     }
 
-    /// The inputs of a compiler that does not list the files it reads: every header that `source`,
+    /// The inputs of a build that has failed, and so has not listed what it read: every header that `source`,
     /// placed in `folder`, could include directly or indirectly.
     #[cfg(builds_cuda)]
     pub fn reachable(source: &str, folder: &Path, search: &[PathBuf]) -> Self {
@@ -111,14 +111,6 @@ impl BuildInputs {
         false
     }
 
-    /// Merges the inputs of two build steps.
-    #[cfg(builds_cuda)]
-    pub fn and(mut self, other: Self) -> Self {
-        self.found.extend(other.found);
-        self.missing.extend(other.missing);
-        Self { is_incomplete: self.is_incomplete || other.is_incomplete, ..self }
-    }
-
     /// Drops the paths inside the build's own `folder`. Those files are determined by the cache
     /// key, and the folder is about to be renamed.
     pub(super) fn outside(self, folder: &Path) -> Self {
@@ -134,7 +126,7 @@ impl BuildInputs {
     /// Serialises the state of the files that a build read, to be stored with its cache entry.
     /// Returns `None` if the list is incomplete, or if a file may have changed since the build
     /// began at `start`.
-    pub(super) fn record(&self, start: SystemTime) -> Option<String> {
+    pub fn record(&self, start: SystemTime) -> Option<String> {
         if self.is_incomplete {
             return None;
         }
@@ -149,23 +141,21 @@ impl BuildInputs {
         serde_json::to_string(&record).ok()
     }
 
-    /// Parses the list of a build's files that [`record`](Self::record) wrote. Returns `None` if
-    /// any has since changed, appeared or gone, which makes the build out of date.
-    pub(super) fn if_unchanged(record: &str) -> Option<Self> {
-        let mut reads = Self::default();
-        for (path, recorded) in serde_json::from_str::<Fingerprints>(record).ok()? {
-            match (recorded, path.metadata()) {
-                (None, Err(_)) => reads.missing.insert(path),
-                // The file predates the build, so any later edit would have changed its inode, size
-                // or timestamps.
-                (Some(old), Ok(file)) if old.stamp == stamp(&file) => reads.found.insert(path),
-                (Some(old), Ok(_)) if old.fingerprint == fingerprint(&path)? => {
-                    reads.found.insert(path)
+    /// True if none of the files that [`record`](Self::record) listed has since changed, appeared or
+    /// gone.
+    pub fn are_unchanged(record: &str) -> bool {
+        let is_unchanged =
+            |(path, recorded): (PathBuf, Option<FileState>)| match (recorded, path.metadata()) {
+                (None, Err(_)) => true,
+                // The file predates the build, so any later edit would have changed its inode, size or
+                // timestamps.
+                (Some(old), Ok(file)) => {
+                    old.stamp == stamp(&file) || Some(old.fingerprint) == fingerprint(&path)
                 }
-                _ => return None,
+                _ => false,
             };
-        }
-        Some(reads)
+        serde_json::from_str::<Fingerprints>(record)
+            .is_ok_and(|files| files.into_iter().all(is_unchanged))
     }
 }
 

@@ -1,14 +1,17 @@
 //! Runs a sequence of CUDA kernel launches on a GPU, through cudarc.
 
-use super::{Argument, Buffer, Job, Launch, nvrtc, signature};
+use super::nvcc::{self, Architecture, Built, Code};
+use super::{Argument, Buffer, Job, Launch, nvrtc};
 use crate::run::Toolchain;
-use crate::{Error, HostTensor, Result, bail};
+use crate::{Error, HostTensor, Result, bail, ensure};
 use cudarc::driver::sys::{CUfunction_attribute, CUresult};
 use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, LaunchConfig,
-    PushKernelArg,
+    CudaContext, CudaFunction, CudaModule, CudaSlice, CudaStream, DevicePtr, DriverError,
+    LaunchConfig, PushKernelArg,
 };
 use cudarc::nvrtc::Ptx;
+use libloading::Library;
+use std::ffi::{c_int, c_void};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 /// The size in bytes of the guard region on each side of every buffer. It is filled with the
@@ -38,7 +41,7 @@ fn open() -> Result<Device> {
     const OR_SKIP: &str = "or build with PARITY_GPU=off to have GPU tests ignored";
     // cudarc panics if it finds no driver, so look for the library first.
     // SAFETY: this is NVIDIA's driver library, which is designed to be loaded at run time.
-    let is_present = |name: &&str| unsafe { libloading::Library::new(*name) }.is_ok();
+    let is_present = |name: &&str| unsafe { Library::new(*name) }.is_ok();
     if !["libcuda.so.1", "libcuda.so"].iter().any(is_present) {
         bail!("no NVIDIA driver (libcuda) was found: install one, {OR_SKIP}");
     }
@@ -62,21 +65,33 @@ fn failed(DriverError(code): DriverError) -> Error {
     }
 }
 
-/// The error for a module that the driver cannot load. The usual cause is that NVRTC is newer than
-/// the driver.
-fn refused(error: DriverError, toolchain: &Toolchain) -> Error {
+/// The error for a module that the driver cannot load. The usual cause is that the compiler is newer
+/// than the driver.
+fn refused(DriverError(code): DriverError) -> Error {
     let mut driver = 0;
     // SAFETY: the pointer to `driver` is valid.
     unsafe { cudarc::driver::sys::cuDriverGetVersion(&mut driver) };
-    let driver = (driver / 1000, driver % 1000 / 10);
-    match nvrtc::version(toolchain) {
-        Ok(nvrtc) if nvrtc > driver => Error::new(format_args!(
-            "the driver is for CUDA {}.{}, and refused what NVRTC {}.{} built ({:?}): update it, or name an \
-             earlier NVRTC in PARITY_NVRTC",
-            driver.0, driver.1, nvrtc.0, nvrtc.1, error.0
-        )),
-        _ => failed(error),
-    }
+    Error::new(format_args!(
+        "the driver, which is for CUDA {}.{}, refused the compiled code ({code:?}): if the compiler is newer, update the \
+         driver, or name an earlier toolkit in CUDA_HOME and an earlier NVRTC in PARITY_NVRTC",
+        driver / 1000,
+        driver % 1000 / 10
+    ))
+}
+
+/// One of a job's sources, built for the card.
+enum Compiled {
+    /// Generated code, whose kernels have their own names as symbols.
+    Generated(Ptx),
+    Kernels(Ptx, Built),
+    Host(Built),
+}
+
+/// What a launch runs.
+enum Function {
+    Kernel(CudaFunction),
+    /// A function that takes an array of pointers to its arguments, and returns a `cudaError_t`.
+    Host(unsafe extern "C" fn(*const *const c_void) -> c_int),
 }
 
 impl Device {
@@ -96,40 +111,36 @@ impl Device {
     /// result is dropped.
     pub fn load<'a>(&'a self, job: &'a Job, toolchain: &Toolchain) -> Result<LoadedJob<'a>> {
         job.check()?;
-        let card = 10 * self.capability.0 + self.capability.1;
-        let known = nvrtc::architecture_for(card, toolchain)?;
-        let architecture = format!("sm_{known}");
-        let build = |source| nvrtc::build(job, source, &architecture, toolchain);
-        let built = (0..job.sources.len()).map(build).collect::<Result<Vec<_>>>()?;
-        for (source, module) in built.iter().enumerate() {
-            signature::check(job, source, &module.cubin)?;
-        }
+        let compiled = (0..job.sources.len())
+            .map(|at| self.compile(job, at, toolchain))
+            .collect::<Result<Vec<_>>>()?;
         let turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(fault) = &*turn {
             bail!(
                 "the GPU is unusable in this process since {fault}; run this test alone, or under cargo-nextest"
             );
         }
-        // If NVRTC is too old to know this card, the driver compiles the PTX instead.
-        let code = |module: &nvrtc::Module| match known == card {
-            true => Ptx::from_binary(module.cubin.clone()),
-            false => Ptx::from_src(&module.ptx),
-        };
-        let load = |module| {
-            self.context.load_module(code(module)).map_err(|error| refused(error, toolchain))
-        };
-        let modules = built.iter().map(load).collect::<Result<Vec<_>>>()?;
-        let function = |Launch { source, kernel, .. }: &Launch| {
-            let at = job.kernels(*source).binary_search(&&**kernel).expect("it is launched");
-            let symbol = &built[*source].symbols[at];
-            let function = modules[*source].load_function(symbol).map_err(failed)?;
-            let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-            let launches = job.launches.iter().filter(|launch| launch.kernel == *kernel);
-            let most = launches.map(|launch| launch.shared_bytes).max().unwrap_or(0);
-            if function.set_attribute(limit, most as i32).is_err() {
-                bail!("{} has too little shared memory for `{kernel}`", self.name);
+        let load = |compiled: &Compiled| match compiled {
+            Compiled::Generated(code) | Compiled::Kernels(code, _) => {
+                self.context.load_module(code.clone()).map(Some).map_err(refused)
             }
-            Ok(function)
+            Compiled::Host(_) => Ok(None),
+        };
+        let modules = compiled.iter().map(load).collect::<Result<Vec<_>>>()?;
+        let function = |launch: &Launch| {
+            let symbol = match &compiled[launch.source] {
+                Compiled::Generated(_) => &launch.kernel,
+                Compiled::Kernels(_, built) | Compiled::Host(built) => {
+                    &built.symbols[&launch.kernel]
+                }
+            };
+            match (&modules[launch.source], &compiled[launch.source]) {
+                (Some(module), _) => self.kernel(module, symbol, launch, job),
+                (None, Compiled::Host(Built { code: Code::Library(entry), .. })) => {
+                    host_function(&entry.path, symbol)
+                }
+                _ => unreachable!("only a library has no module"),
+            }
         };
         let functions = job.launches.iter().map(function).collect::<Result<_>>()?;
         let stream = self.context.default_stream();
@@ -153,13 +164,64 @@ impl Device {
         let arguments = job.launches.iter().map(arguments_of).collect();
         Ok(LoadedJob { job, stream, functions, arguments, memory, turn })
     }
+
+    fn compile(&self, job: &Job, source: usize, toolchain: &Toolchain) -> Result<Compiled> {
+        let card = 10 * self.capability.0 + self.capability.1;
+        if let Some((text, _)) = job.sources[source].text().filter(|_| job.is_generated) {
+            let known = nvrtc::architecture_for(card, toolchain)?;
+            let module = nvrtc::build(text, &format!("sm_{known}"), toolchain)?;
+            // If NVRTC is too old to know this card, the driver compiles the PTX instead.
+            return Ok(Compiled::Generated(if known == card {
+                Ptx::from_binary(module.cubin)
+            } else {
+                Ptx::from_src(module.ptx)
+            }));
+        }
+        let architecture = Architecture::of_card(card as u32, job)?;
+        let built = nvcc::build(job, source, &architecture, toolchain)?;
+        Ok(match built.ptx() {
+            Some(ptx) => Compiled::Kernels(
+                Ptx::from_binary(nvcc::assemble(ptx, &architecture, toolchain)?),
+                built,
+            ),
+            None => Compiled::Host(built),
+        })
+    }
+
+    /// Finds a kernel, and allows it the most dynamic shared memory that any of its launches has.
+    fn kernel(
+        &self,
+        module: &Arc<CudaModule>,
+        symbol: &str,
+        launch: &Launch,
+        job: &Job,
+    ) -> Result<Function> {
+        let function = module.load_function(symbol).map_err(failed)?;
+        let limit = CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        let launches = job.launches.iter().filter(|other| other.kernel == launch.kernel);
+        let most = launches.map(|launch| launch.shared_bytes).max().unwrap_or(0);
+        if function.set_attribute(limit, most as i32).is_err() {
+            bail!("{} has too little shared memory for `{}`", self.name, launch.kernel);
+        }
+        Ok(Function::Kernel(function))
+    }
+}
+
+/// Finds a function in a library from nvcc. Its runtime uses the same primary context as cudarc does.
+fn host_function(path: &std::path::Path, symbol: &str) -> Result<Function> {
+    // SAFETY: running the user's code is the purpose of the test. The symbol was defined with this
+    // type, and the library is never unloaded.
+    unsafe {
+        let library = Box::leak(Box::new(Library::new(path).map_err(Error::new)?));
+        Ok(Function::Host(*library.get(symbol).map_err(Error::new)?))
+    }
 }
 
 /// A job whose kernels and buffers are on the device.
 pub struct LoadedJob<'a> {
     job: &'a Job,
     stream: Arc<CudaStream>,
-    functions: Vec<CudaFunction>,
+    functions: Vec<Function>,
     /// For each launch, the bytes of each argument as 8-byte words. The driver gets a pointer to
     /// the first word, and reads as many bytes as the parameter has.
     arguments: Vec<Vec<Vec<u64>>>,
@@ -172,6 +234,17 @@ impl LoadedJob<'_> {
     pub fn launch(&mut self) -> Result<()> {
         let launches = self.job.launches.iter().zip(&self.functions).zip(&self.arguments);
         for ((launch, function), arguments) in launches {
+            let function = match function {
+                Function::Kernel(function) => function,
+                Function::Host(function) => {
+                    let pointers =
+                        Vec::from_iter(arguments.iter().map(|words| words.as_ptr().cast()));
+                    // SAFETY: the arguments match the function's parameters in number and size.
+                    let status = unsafe { function(pointers.as_ptr()) };
+                    ensure!(status == 0, "`{}` ended with the CUDA error {status}", launch.kernel);
+                    continue;
+                }
+            };
             let mut builder = self.stream.launch_builder(function);
             arguments.iter().for_each(|argument| _ = builder.arg(&argument[0]));
             let [grid_dim, block_dim] =
@@ -184,7 +257,8 @@ impl LoadedJob<'_> {
                 bail!("the GPU refused to launch `{}`: {code:?}", launch.kernel);
             }
         }
-        self.stream.synchronize().map_err(|error| {
+        // Host code may have used streams of its own.
+        self.stream.context().synchronize().map_err(|error| {
             *self.turn = Some(format!("an earlier test's kernel failed with {:?}", error.0));
             failed(error)
         })

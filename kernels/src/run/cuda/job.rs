@@ -8,7 +8,7 @@ use crate::{DType, HostTensor, Result, ensure};
 /// A sequence of kernel launches that share buffers.
 #[derive(Clone, Debug)]
 pub struct Job {
-    /// CUDA C++ source files.
+    /// The code that the launches run.
     pub sources: Vec<Source>,
     /// True if this crate's compiler generated the source. Such source writes its FMAs explicitly
     /// and includes no header.
@@ -57,7 +57,8 @@ pub enum Role {
 pub struct Launch {
     /// The position of the kernel's source in [`Job::sources`].
     pub source: usize,
-    /// The kernel's C++ name, perhaps with template arguments or parameter types.
+    /// The C++ name of the kernel or the host function, perhaps with template arguments or parameter
+    /// types.
     pub kernel: String,
     /// The number of blocks.
     pub grid: [usize; 3],
@@ -176,7 +177,7 @@ impl Job {
         const MAX_BLOCK: [usize; 3] = [1024, 1024, 64];
         const MAX_SHARED_BYTES: usize = 227 << 10;
         for Launch { kernel, grid, block, shared_bytes, .. } in &self.launches {
-            let is_name = |c: char| c.is_ascii_alphanumeric() || "_:<>,- ".contains(c);
+            let is_name = |c: char| c.is_ascii_alphanumeric() || "_$:<>,- ".contains(c);
             let (name, arguments) = kernel.split_once(['<', '(']).unwrap_or((kernel, ""));
             ensure!(
                 !name.is_empty()

@@ -4,27 +4,18 @@
 pub mod device;
 #[cfg(feature = "cuda-emulator")]
 pub mod emulator;
-mod given;
 mod job;
 #[cfg(builds_cuda)]
+pub mod nvcc;
+#[cfg(builds_cuda)]
 pub mod nvrtc;
-#[cfg(builds_cuda)]
-pub mod signature;
-#[cfg(builds_cuda)]
 mod source;
 
-pub use given::Source;
 pub use job::{Argument, Buffer, Job, Launch, Role};
-#[cfg(builds_cuda)]
-pub use source::Defined;
+pub use source::Source;
 
 use crate::compile::{CompiledPlan, MemorySlot, codegen};
 use crate::{HostTensor, Result};
-
-/// A hash of all files in `run/cuda`. It is part of the cache key of a built CUDA kernel, since
-/// this code transforms a source before the compiler sees it.
-#[cfg(builds_cuda)]
-const SOURCES_DIGEST: &str = env!("CUDA_SOURCES_DIGEST");
 
 /// Generates CUDA for a compiled program, and returns the buffers and launches that run it on
 /// `inputs`. Set `has_tensor_cores` only for sm_80 or later.

@@ -42,6 +42,8 @@ pub struct Toolchain {
     pub nvrtc: Option<PathBuf>,
     /// CUDA toolkit folders to search.
     pub cuda_roots: Vec<PathBuf>,
+    /// The Python that installs the CUDA toolkit, and whose packages are searched for headers.
+    pub python: PathBuf,
     /// How long a child process may run before it is stopped.
     pub timeout: Duration,
 }
@@ -133,19 +135,13 @@ fn candidate_paths(name: &str) -> Vec<PathBuf> {
 }
 
 impl Compiler<'_> {
-    /// Fails with `reason` if this compiler is clang, which would otherwise fail less clearly on
-    /// one of gcc's flags.
-    #[cfg(builds_cuda)]
-    pub fn refuse_clang(&self, folder: &Path, reason: &str) -> Result<()> {
-        let words = ["-dM", "-E", "-x", "c++", "/dev/null"].map(OsStr::new);
-        let macros = self.run(folder, &words)?.stdout;
-        ensure!(
-            !String::from_utf8_lossy(&macros).contains("#define __clang__ "),
-            "`{}` is clang, {reason}: install g++, and name it in {}",
-            self.command.join(" "),
-            self.variable
-        );
-        Ok(())
+    /// The command, with a path for its program that holds in any working folder.
+    pub fn absolute_command(&self) -> Vec<String> {
+        let program =
+            find_program(&self.command[0]).and_then(|path| std::path::absolute(path).ok());
+        let mut words = self.command.to_vec();
+        words[0] = program.map_or(words[0].clone(), |path| path.display().to_string());
+        words
     }
 
     /// Compiles the file `source` into the file `output`, both in `folder`. Returns the files that
@@ -164,7 +160,7 @@ impl Compiler<'_> {
 
     /// Runs the compiler in `folder` to produce the file `output`. If the compiler rejects
     /// `NO_STACK_REUSE`, it is run again without that flag.
-    pub fn make(&self, folder: &Path, arguments: &[&OsStr], output: &str) -> Result<()> {
+    fn make(&self, folder: &Path, arguments: &[&OsStr], output: &str) -> Result<()> {
         let plain = [arguments, &["-o".as_ref(), output.as_ref()]].concat();
         match self.run(folder, &[&[NO_STACK_REUSE.as_ref()], &plain[..]].concat()) {
             Err(error) if error.to_string().contains(NO_STACK_REUSE) => self.run(folder, &plain)?,
@@ -183,7 +179,18 @@ impl Compiler<'_> {
     fn reads(&self, folder: &Path, flags: &[&str], source: &str) -> Option<BuildInputs> {
         let rules = std::fs::read_to_string(folder.join(DEPENDENCIES)).ok()?;
         let files: Vec<_> = prerequisites(&rules)?.iter().map(|file| folder.join(file)).collect();
+        self.inputs(folder, flags, source, &files)
+    }
 
+    /// The inputs of a build that has read `files`. They include the places where a new header
+    /// would be found first. `source` is the name of the compiled file, which tells its language.
+    pub fn inputs(
+        &self,
+        folder: &Path,
+        flags: &[&str],
+        source: &str,
+        files: &[PathBuf],
+    ) -> Option<BuildInputs> {
         // The search path comes from a separate run on an empty file, since `-v` on the real
         // compile would bury its error messages.
         let empty = format!("empty-{source}");
@@ -193,7 +200,7 @@ impl Compiler<'_> {
         let search: Vec<_> =
             listing::search_folders(&log)?.iter().map(|path| folder.join(path)).collect();
 
-        let mut reads = BuildInputs::of_files(&files, &search);
+        let mut reads = BuildInputs::of_files(files, &search);
         for path in listing::programs(&log).chain(["as", "ld"]).flat_map(candidate_paths) {
             reads.probe(folder.join(path));
         }
@@ -202,10 +209,9 @@ impl Compiler<'_> {
 
     /// Runs the compiler with `folder` as its working folder and as the place for temporary files.
     fn run(&self, folder: &Path, arguments: &[&OsStr]) -> Result<ProcessOutput> {
-        let name = &self.command[0];
-        let program = find_program(name).and_then(|path| std::path::absolute(path).ok());
-        let mut command = Command::new(program.unwrap_or_else(|| name.into()));
-        command.args(&self.command[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
+        let (name, words) = (&self.command[0], self.absolute_command());
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).args(arguments).current_dir(folder).env("TMPDIR", folder);
         // The compiler's messages are parsed, so they must be in English. ccache is disabled
         // because it would miss a new header that shadows an old one.
         command.env("LANGUAGE", "C").env("CCACHE_DISABLE", "1");

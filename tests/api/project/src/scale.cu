@@ -1,12 +1,8 @@
-// A typical project file: kernels among host code that needs libraries which are not installed.
-
-#include <torch/extension.h>
+// A typical project file, with kernels and the host code that launches them.
 
 #include "scale.cuh"
 
-C10_DIAGNOSTIC_PUSH_AND_IGNORED_IF_DEFINED("-Wunused")
-
-static Workspace workspace;
+static std::vector<float> workspace;
 
 namespace ops {
 
@@ -21,16 +17,28 @@ __global__ void __launch_bounds__(THREADS) scale(T *x, const int *order, const f
     for (int i = threadIdx.x; i < n; i += THREADS) x[i] = affine(staged[i]) + offset(i);
 }
 
-__global__ void noise(float *x, Affine affine) { *x = affine.at_random(); }
+template <class T> struct Operands { const T *x; const long *order; T *y; int n; };
 
-void scale(torch::Tensor x) {
-    AT_DISPATCH_FLOATING_TYPES(x.scalar_type(), "scale", [&] {
-        scale<scalar_t, BLOCK><<<1, BLOCK, 0, at::cuda::getCurrentCUDAStream()>>>(x.data_ptr<scalar_t>());
-    });
+__constant__ Affine constant_affine;
+
+template <class T> __global__ void gather(const Operands<T> all) {
+    for (int i = blockIdx.x * BLOCK + threadIdx.x; i < all.n; i += gridDim.x * BLOCK) {
+        all.y[i] = constant_affine(widened(all.x[all.order[i]]));
+    }
+}
+
+template <class T> cudaError_t run_scale(const T *x, const long *order, T *y, int n, cudaStream_t stream) {
+    cudaDeviceProp card;
+    cudaGetDeviceProperties(&card, 0);
+    const Affine affine = {0.5f, true, 3};
+    cudaMemcpyToSymbolAsync(constant_affine, &affine, sizeof affine, 0, cudaMemcpyHostToDevice, stream);
+    T *staged;
+    cudaMallocAsync(&staged, n * sizeof(T), stream);
+    gather<<<min(card.multiProcessorCount, 2), BLOCK, 0, stream>>>(Operands<T>{x, order, staged, n});
+    cudaMemcpyAsync(y, staged, n * sizeof(T), cudaMemcpyDeviceToDevice, stream);
+    return cudaFreeAsync(staged, stream);
 }
 
 }
 
-PYBIND11_MODULE(TORCH_EXTENSION_NAME, module) { module.def("scale", &ops::scale); }
-
-int main() { ops::noise<<<1, 1>>>(nullptr, {}); }
+int main() { return ops::run_scale<float>(nullptr, nullptr, nullptr, 0, 0); }
