@@ -142,7 +142,7 @@ fn arguments_must_match_the_parameters() {
 
 #[test]
 fn what_the_emulator_lacks_is_refused_by_name_and_line_where_it_is_reached() {
-    let body = r#"if (zero) asm volatile("tcgen05.fence::before_thread_sync;");
+    let body = r#"if (zero) asm volatile("pmevent.mask 1;");
                   asm volatile("pmevent 1;");"#;
     let error = error_of("", body, |_| {}).to_string();
     assert!(error.contains("lacks `pmevent`") && error.contains("kernel.cu:4"), "{error}");

@@ -11,6 +11,7 @@ mod cache;
 mod cases;
 mod causes;
 mod cuda_files;
+mod cuda_programs;
 mod data;
 mod emulator;
 mod files;

@@ -123,6 +123,7 @@ KERNEL(groups) {
     CHECK(cg::reduce(tile, float(rank), cg::greater<float>()) == 7 && cg::exclusive_scan(tile, 2) == 2 * rank);
     CHECK(tile.ballot(rank < 3) == 7 && tile.shfl(rank, 5) == 5 && tile.shfl_xor(rank, 1) == (rank ^ 1));
     block.sync();
+    CHECK(cg::reduce(cg::tiled_partition<64>(block), int(threadIdx.x), cg::plus<int>()) == 2016);
     CHECK(cg::this_grid().thread_rank() == threadIdx.x);
 }
 

@@ -329,7 +329,7 @@ fn flash_attn_ext_vec(_: &Inputs) -> CudaLaunch {
     let cache_strides =
         |launch: CudaLaunch| launch.ints(&[key_bytes, KEYS * key_bytes]).longs(&[0]);
     let launch = GGML
-        .launch("fattn.cu", "flash_attn_ext_vec<64, 1, GGML_TYPE_F16, GGML_TYPE_F16, false>")
+        .launch("fattn-vec.cuh", "flash_attn_ext_vec<64, 1, GGML_TYPE_F16, GGML_TYPE_F16, false>")
         .grid([1, 1, HEADS])
         .block([32, 4, 1])
         .inputs(&["q", "k", "v", "mask"])

@@ -5,7 +5,15 @@ use tensor_parity::prelude::*;
 
 impl Project {
     pub fn launch(&self, file: &str, kernel: &str) -> CudaLaunch {
-        let launch = CudaLaunch::file(self.folder().join(file), kernel);
+        self.with_options(CudaLaunch::file(self.folder().join(file), kernel))
+    }
+
+    /// Calls a host function from one of our files in `callers/`.
+    pub fn call(&self, file: &str, function: &str) -> CudaLaunch {
+        self.with_options(CudaLaunch::host(format!("tests/projects/callers/{file}"), function))
+    }
+
+    fn with_options(&self, launch: CudaLaunch) -> CudaLaunch {
         self.include_dirs().fold(launch, CudaLaunch::include_dir).flag(self.flags)
     }
 }

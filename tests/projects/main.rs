@@ -1,4 +1,4 @@
-//! Kernels of candle, ggml and vLLM from their unchanged files, launched as their own host code
+//! Kernels of other projects from their unchanged files, launched by their own host code or as that
 //! launches them.
 //!
 //! Run `scripts/fetch-cuda-projects` first. Each `should_fail` marks a problem that was found in a
@@ -6,6 +6,7 @@
 
 mod candle;
 mod ggml;
+mod launchers;
 mod launching;
 mod quantised;
 mod sources;

@@ -22,7 +22,13 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
                 f((f64::from(f(a)) * significant(f64::from(f(b)).recip(), 24)) as f32)
             });
         }
-        ("div", Format::F32) => return d.map2(move |a, b| f(f(a) * flush(f(b).recip(), true))),
+        ("div", Format::F32) => {
+            return d.map2(move |a, b| {
+                // A subnormal divisor is scaled into the range of the reciprocal, but a huge one is not.
+                let scale = if f(b).is_subnormal() { (1 << 24) as f32 } else { 1.0 };
+                f(f(a) * scale * flush((f(b) * scale).recip(), true))
+            });
+        }
         ("rcp", Format::F32) => return d.map1(move |a| f(f(a).recip())),
         ("ex2", Format::F32) => {
             return d.map1(move |a| f(significant(exp2(f(a).into()), 23) as f32));
@@ -109,6 +115,7 @@ mod tests {
             rcp.approx.ftz.f64 d, 3.0 => 0x3fd5555500000000
             div.approx.f32 r, 0f7f000000, 0f7f000000 => 0
             div.approx.f32 r, 0f7f800000, 0f7f000000 => 0x7fffffff
+            div.approx.f32 r, 0f00000100, 0f00000100 => 0x3f800000
             div.full.f32 r, 0f7f000000, 0f7f000000 => 0x3f800000
         ",
         );

@@ -108,9 +108,6 @@ enum Change {
 }
 
 pub fn decode(d: &mut Decoder<'_>) -> Decoded {
-    if matches!(d.opcode, "membar" | "fence") {
-        return fence(d);
-    }
     let releases =
         matches!(d.one_of("relaxed acquire release acq_rel"), Some("release" | "acq_rel"));
     let (scope, space, has_policy) =
@@ -162,7 +159,7 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
     }))
 }
 
-fn fence(d: &mut Decoder<'_>) -> Decoded {
+pub fn decode_fence(d: &mut Decoder<'_>) -> Decoded {
     // The emulator has one view of memory, so fences between proxies have nothing to order.
     if d.flag("proxy") {
         d.one_of("alias async async::generic tensormap::generic").ok_or(UNKNOWN)?;
@@ -210,6 +207,13 @@ mod tests {
         after("1", "red.global.add.f32 [memory], 0f00000001", "0");
         after("0x3c000001", "red.add.noftz.f16x2 [memory], 0x3c000001", "0x40000002");
         after("0", "red.global.add.v2.f32 [memory], {1.0, 2.0}", "0x400000003f800000");
+    }
+
+    #[test]
+    fn every_kind_of_fence_is_known() {
+        examples(
+            "fence.proxy.async.shared::cta; fence.mbarrier_init.release.cluster; membar.sys; mov.b32 r, 1 => 1",
+        );
     }
 
     #[test]

@@ -9,6 +9,7 @@ use super::tensor_map::TensorMap;
 use super::{Action, Decoded, Decoder, UNKNOWN, copy, require};
 use crate::lanes::{self, ALL, Mask, WARP};
 use crate::memory::{Payload, RANK_SHIFT, Request, SHARED};
+use crate::numbers::{Format, Rounding};
 use crate::ptx::{Operand, Space, Type};
 use crate::races::{Agent, Engine, Fact, Scope, Strength};
 use crate::registers::Slot;
@@ -44,6 +45,7 @@ struct Transfer {
     piece_bytes: usize,
     /// What a piece with no source is filled with.
     filler: u128,
+    rounds_to_tf32: bool,
     update: Option<Update>,
 }
 
@@ -123,7 +125,7 @@ impl BulkCopy {
             self.mbarrier.map(|address| address.generic(&context.warp.registers)[lane])
         else {
             let agent = context.engine(Engine::BulkCopy);
-            return transfer.run(context, lane, [agent, agent], |address| address);
+            return transfer.run(context, lane, agent, |address| address);
         };
         let receivers =
             self.receivers.map(|slot| context.warp.registers.get(slot, lane) as u16 as Mask);
@@ -135,7 +137,7 @@ impl BulkCopy {
                 ),
                 None => address,
             };
-            transfer.run(context, lane, [None, Some(context.signaller(moved(mbarrier)))], moved)?;
+            transfer.run(context, lane, Some(context.signaller(moved(mbarrier))), moved)?;
             context.signal(moved(mbarrier), lane, transfer.targets.len() * transfer.piece_bytes)?;
         }
         Ok(())
@@ -163,6 +165,7 @@ impl BulkCopy {
                     targets,
                     piece_bytes: 16,
                     filler: 0,
+                    rounds_to_tf32: false,
                     update: self.update(context, lane, None)?,
                 });
             }
@@ -191,6 +194,14 @@ impl BulkCopy {
         let corner = Vec::from_iter(
             corner.iter().map(|&slot| i64::from(context.warp.registers.get(slot, lane) as i32)),
         );
+        if corner[0] * map.strides[0] as i64 % 16 != 0
+            || self.mbarrier.is_none() && corner.iter().any(|&at| at < 0)
+        {
+            let text = format!(
+                "a tensor copy at {corner:?}: a tile must start at a multiple of 16 bytes, and a store not below 0"
+            );
+            return Err(context.memory_fault(lane, &text));
+        }
         let (pieces, piece_bytes) = map.pieces(&corner, start);
         let (global, shared) = pieces
             .into_iter()
@@ -199,11 +210,13 @@ impl BulkCopy {
         let (sources, targets) =
             if self.mbarrier.is_some() { (global, shared) } else { (shared, global) };
         let filler = if map.fills_with_nan { u128::MAX } else { 0 };
+        let rounds_to_tf32 = map.is_tf32() && self.mbarrier.is_some();
         Ok(Transfer {
             sources,
             targets,
             piece_bytes,
             filler,
+            rounds_to_tf32,
             update: self.update(context, lane, map.element())?,
         })
     }
@@ -223,13 +236,12 @@ impl BulkCopy {
 }
 
 impl Transfer {
-    /// Moves the pieces, 32 at a time. `agents` make the reads and the writes, and `moved` changes
-    /// each target.
+    /// Moves the pieces, 32 at a time. `moved` changes each target.
     fn run(
         &self,
         context: &mut Context<'_, '_>,
         lane: usize,
-        agents: [Option<(u32, Agent)>; 2],
+        agent: Option<(u32, Agent)>,
         moved: impl Fn(u64) -> u64,
     ) -> Result<(), Stop> {
         for (sources, targets) in self.sources.chunks(WARP).zip(self.targets.chunks(WARP)) {
@@ -242,18 +254,22 @@ impl Transfer {
                 lanes::row(|at| address(sources, at)),
                 lanes::row(|at| moved(address(targets, at))),
             );
-            let request = |addresses, lanes, agent| Request {
+            let request = |addresses, lanes| Request {
                 agent,
                 issuer: Some(lane as u8),
                 ..Request::new(None, addresses, lanes, self.piece_bytes)
             };
             let mut payload = Payload::default();
             (0..WARP).for_each(|at| payload.set(at, self.filler));
-            context.load(
-                request(&from, present(sources) & present(targets), agents[0]),
-                &mut payload,
-            )?;
-            let write = request(&to, present(targets), agents[1]);
+            context.load(request(&from, present(sources) & present(targets)), &mut payload)?;
+            if self.rounds_to_tf32 {
+                let round = |word: u32| {
+                    (Format::TF32.encode(f32::from_bits(word).into(), Rounding::Nearest) << 13)
+                        as u32
+                };
+                payload.0 = payload.0.map(|words| words.map(round));
+            }
+            let write = request(&to, present(targets));
             match self.update {
                 Some(update) => {
                     let atomic = Request { strength: Strength::Atomic(Scope::Device), ..write };

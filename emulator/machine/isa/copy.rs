@@ -90,7 +90,11 @@ fn copy(d: &mut Decoder<'_>) -> Decoded {
         let reading = active & !is_skipped.map_or(0, |condition| registers.test(condition));
         let (whole, mut payload) =
             (lanes::select(|lane| lengths[lane] == size as u64), Payload::default());
-        context.load(Request::new(source.space, &sources, reading & whole, size), &mut payload)?;
+        let agent = context.engine(Engine::Copy);
+        context.load(
+            Request { agent, ..Request::new(source.space, &sources, reading & whole, size) },
+            &mut payload,
+        )?;
         for lane in lanes::each(reading & !whole) {
             if lengths[lane] > size as u64 {
                 return Err(
@@ -105,10 +109,7 @@ fn copy(d: &mut Decoder<'_>) -> Decoded {
             );
         }
         context.store(
-            Request {
-                agent: context.engine(Engine::Copy),
-                ..Request::new(target.space, &targets, active, size)
-            },
+            Request { agent, ..Request::new(target.space, &targets, active, size) },
             &payload,
         )
     }))

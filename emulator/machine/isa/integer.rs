@@ -181,8 +181,10 @@ fn with_carry(d: &mut Decoder<'_>, ty: Type) -> Decoded {
                 Some((factor, false)) => get(first).wrapping_mul(get(factor)),
                 None => get(first),
             });
-            let b = bits.integer(get(last)) + if reads { i128::from(get(Slot::CARRY)) } else { 0 };
-            let sum = if is_difference { a - b } else { a + b };
+            // A device subtracts by adding the complement, so its flag then means "no borrow".
+            let b = bits.integer(if is_difference { !get(last) } else { get(last) });
+            let sum =
+                a + b + if reads { i128::from(get(Slot::CARRY)) } else { is_difference.into() };
             registers.set(result, lane, sum as u64);
             if writes {
                 registers.set(Slot::CARRY, lane, (sum >> ty.bits() != 0).into());
@@ -269,6 +271,7 @@ mod tests {
             add.cc.u32 r, -1, 1; addc.u32 r, 5, 0 => 6
             add.cc.u32 r, 1, 1; addc.u32 r, 5, 0 => 5
             sub.cc.u32 r, 0, 1; subc.u32 r, 5, 0 => 4
+            sub.cc.u32 r, 0, 1; addc.u32 r, 5, 0 => 5
             add.cc.u64 d, -1, 1; addc.cc.u64 d, -1, 0; addc.u64 d, 0, 0 => 1
             mad.lo.cc.u32 r, -1, 1, 1; madc.hi.u32 r, -1, 2, 0 => 2
         ",

@@ -3,6 +3,7 @@
 use super::operands::Address;
 use super::{Action, Decoded, Decoder, Symbol, UNKNOWN, require};
 use crate::lanes::{self, Mask, Row, WARP};
+use crate::link::Purpose;
 use crate::memory::{PARAMETERS, Payload, Request};
 use crate::ptx::{Operand, Space, Type};
 use crate::races::{Scope, Strength};
@@ -90,8 +91,6 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
     };
     let (space, has_policy, shape) = (d.space(), cache_hints(d), Elements::shape(d)?);
     let action = if is_load {
-        // A kernel that writes what it reads through `.nc` has a race, which is found as any other.
-        d.flag("nc");
         load(d, space, shape, strength)?
     } else {
         let fence = if let (Some("release"), Strength::Atomic(scope)) = (order, strength) {
@@ -111,11 +110,16 @@ fn load(
     mut strength: Strength,
 ) -> Decoded {
     let registers = d.operands().first().map(Operand::registers).unwrap_or_default();
-    if strength == Strength::Volatile
-        && registers.iter().all(|&at| d.symbols.decides_branch.get(at) == Some(&false))
-    {
-        strength = Strength::VolatileData;
-    }
+    let are_all = |purpose| {
+        !registers.is_empty()
+            && registers.iter().all(|&at| d.symbols.purposes.get(at) == Some(&purpose))
+    };
+    strength = match strength {
+        Strength::Volatile if are_all(Purpose::Data) => Strength::VolatileData,
+        Strength::Plain if are_all(Purpose::Guess) => Strength::Atomic(Scope::Device),
+        _ => strength,
+    };
+    let is_read_only = d.flag("nc");
     let elements = Elements::results(d, shape)?;
     if let Some(offset) = kernel_parameter(d, elements.bytes()) {
         d.operand()?;
@@ -138,7 +142,11 @@ fn load(
         }
         let addresses = address.generic(&context.warp.registers);
         context.load(
-            Request { strength, ..Request::new(address.space, &addresses, active, size) },
+            Request {
+                strength,
+                is_read_only,
+                ..Request::new(address.space, &addresses, active, size)
+            },
             &mut payload,
         )?;
         elements.write(&mut context.warp.registers, &payload, active);

@@ -11,6 +11,10 @@ use crate::run::{Context, Stop};
 /// The largest count of arrivals or of bytes.
 const MAX_COUNT: i64 = (1 << 20) - 1;
 
+/// An `mbarrier`'s state is kept beside shared memory. Its own bytes hold this, unless the kernel
+/// has overwritten them.
+const MARK: u64 = u64::from_le_bytes(*b"mbarrier");
+
 #[derive(Default)]
 pub struct Mbarrier {
     /// The number of phases that have completed.
@@ -55,9 +59,14 @@ impl Context<'_, '_> {
             8,
         ))?;
         let (rank, offset) = self.shared_target(address as u32);
-        let Some(mut mbarrier) = self.cluster.blocks[rank].mbarriers.remove(&offset) else {
-            let text =
-                format!("the `mbarrier` at {} is not initialised", self.describe_address(address));
+        let is_intact = self.cluster.shared[rank].peek(offset) == MARK;
+        let Some(mut mbarrier) =
+            self.cluster.blocks[rank].mbarriers.remove(&offset).filter(|_| is_intact)
+        else {
+            let text = format!(
+                "the `mbarrier` at {} is not initialised, or has been overwritten",
+                self.describe_address(address)
+            );
             return Err(self.memory_fault(lanes::first(lanes), &text));
         };
         let result = change(self, &mut mbarrier);
@@ -128,7 +137,9 @@ fn initialise(d: &mut Decoder<'_>, space: Option<Space>) -> Decoded {
         }
         let addresses = [address; lanes::WARP];
         let request = Request::new(Some(Space::Shared), &addresses, lanes, 8);
-        context.store(request, &Payload::default())?;
+        let mut payload = Payload::default();
+        payload.set_element(0, 8, &[MARK; lanes::WARP]);
+        context.store(request, &payload)?;
         let (rank, offset) = context.shared_target(address as u32);
         context.cluster.blocks[rank]
             .mbarriers
@@ -138,7 +149,7 @@ fn initialise(d: &mut Decoder<'_>, space: Option<Space>) -> Decoded {
 }
 
 fn arrive(d: &mut Decoder<'_>, space: Option<Space>, drops: bool) -> Decoded {
-    let expects_bytes = d.one_of("expect_tx noComplete") == Some("expect_tx");
+    let (expects_bytes, must_not_complete) = (d.flag("expect_tx"), d.flag("noComplete"));
     let (state, address) = (d.result(Type::B64)?, d.address(space)?);
     let count =
         if d.operands().is_empty() { d.constants.slot(1, false) } else { d.source(Type::B32)? };
@@ -155,6 +166,9 @@ fn arrive(d: &mut Decoder<'_>, space: Option<Space>, drops: bool) -> Decoded {
                     (mbarrier.pending as u64) << 32 | u64::from(mbarrier.phase),
                 );
                 mbarrier.expected -= if drops { arrivals } else { 0 };
+                if must_not_complete && arrivals >= mbarrier.pending {
+                    return Err("an arrival with `.noComplete` completes its `mbarrier`");
+                }
                 mbarrier.count(arrivals, bytes)?;
             }
             Ok(())

@@ -1,8 +1,8 @@
 //! The instruction set, with one file for each family of instructions.
 //!
 //! A family's `decode` function checks an instruction's modifiers and operands once, and returns a
-//! closure that executes it. Whatever a family does not consume makes the instruction unknown, so no
-//! modifier is ever ignored.
+//! closure that executes it. Whatever a family does not consume makes the instruction unknown. So a
+//! modifier is without effect only where a comment gives the reason.
 
 mod approximate;
 mod atomic;
@@ -179,7 +179,8 @@ fn by_family(d: &mut Decoder<'_>) -> Decoded {
         "mov" | "cvta" | "isspacep" | "mapa" | "getctarank" => moves::decode(d),
         "ld" | "ldu" | "st" if !d.has("async") => load_store::decode(d),
         "prefetch" | "prefetchu" | "createpolicy" | "applypriority" => load_store::decode_hint(d),
-        "atom" | "red" | "membar" | "fence" if !d.has("async") => atomic::decode(d),
+        "atom" | "red" if !d.has("async") => atomic::decode(d),
+        "membar" | "fence" => atomic::decode_fence(d),
         "shfl" | "vote" | "match" | "redux" | "elect" | "activemask" => shuffle::decode(d),
         "bar" | "barrier" => barrier::decode(d),
         "mbarrier" => mbarrier::decode(d),

@@ -17,7 +17,16 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
 
 fn mov(d: &mut Decoder<'_>) -> Decoded {
     let ty = d.ty()?;
-    if let Some(action) = special::decode(d, ty)? {
+    if let Some(count) = d.one_of("v2 v4").map(|name| if name == "v2" { 2 } else { 4 }) {
+        let (results, sources) = (d.results(count, ty)?, d.sources(count, ty)?);
+        return Ok(Action::compute(move |registers, active| {
+            let values = Vec::from_iter(sources.iter().map(|&slot| registers.read(slot)));
+            results
+                .iter()
+                .zip(&values)
+                .for_each(|(&slot, values)| registers.write(slot, values, active));
+        }));
+    } else if let Some(action) = special::decode(d, ty)? {
         return Ok(action);
     }
     let [result, source] = d.operands() else { return Err(UNKNOWN) };
@@ -154,6 +163,7 @@ mod tests {
             mov.b64 d, {1, 2} => 0x200000001
             mov.b32 r, {1, 2, 3, -1} => 0xff030201
             mov.b32 {_, h}, 0x12345678; mov.b16 h, h => 0x1234
+            .reg .v2 .b32 u, v; mov.v2.b32 v, {1, 2}; mov.b32 r, v.y => 2
             mov.f64 d, 0f3f800000 => 0x3ff0000000000000
             .reg .b128 x; mov.b128 x, {1, 2}; mov.b128 {_, d}, x; mov.b64 d, d => 2
         ",

@@ -2,7 +2,7 @@
 
 use super::{Decoded, Decoder, Refusal, UNKNOWN, require};
 use crate::lanes::{self, Row};
-use crate::link::{LoadedModule, Place, VariableKey};
+use crate::link::{LoadedModule, Place, Purpose, VariableKey};
 use crate::memory::{LOCAL, SHARED};
 use crate::ptx::{Body, Number, Operand, Space, Type};
 use crate::registers::{Banks, Condition, Registers, Slot};
@@ -22,8 +22,8 @@ pub struct Symbols<'a> {
     pub registers: &'a [Slot],
     pub variables: &'a [Symbol],
     pub shared_addresses: &'a HashMap<VariableKey, u32>,
-    /// For each register, whether its value may decide a branch.
-    pub decides_branch: &'a [bool],
+    /// The purpose of each register, or nothing if no load needs to know.
+    pub purposes: &'a [Purpose],
 }
 
 /// Where a variable is.

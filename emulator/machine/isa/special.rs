@@ -2,6 +2,7 @@
 
 use super::{Action, Decoded, Decoder};
 use crate::lanes::{self, ALL, WARP};
+use crate::link::SharedLayout;
 use crate::ptx::{Operand, Type};
 use crate::run::Context;
 
@@ -79,6 +80,8 @@ fn without_axis(name: &str) -> Option<Register> {
         "%total_smem_size" => {
             OfWarp(|c, _| c.grid.kernel.shared.static_bytes + c.grid.launch.dimensions.shared_bytes)
         }
+        // Cooperative groups keep their tiles of several warps in the system's shared memory.
+        "%reserved_smem_offset_1" => OfWarp(|_, _| SharedLayout::RESERVED.start),
         // Cooperative groups find the grid's barrier through these two.
         "%envreg1" => OfWarp(|c, _| (c.grid.workspace >> 32) as usize),
         "%envreg2" => OfWarp(|c, _| c.grid.workspace as usize),

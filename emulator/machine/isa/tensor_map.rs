@@ -48,7 +48,9 @@ pub fn swizzle(address: u32, width: u32) -> u32 {
 
 impl TensorMap {
     pub const BYTES: usize = 128;
-    const MARK: &[u8] = b"tensormap";
+
+    /// The fields come after the first 16 bytes. CUTLASS changes bits in the second eight of those.
+    const MARK: &[u8; 16] = b"TENSOR\0\0\0\0\0\0\0\0\0\0";
 
     pub fn encode(&self) -> [u8; Self::BYTES] {
         let mut bytes = Self::MARK.to_vec();
@@ -57,7 +59,8 @@ impl TensorMap {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        Self::take(&mut bytes.strip_prefix(Self::MARK)?).filter(|map| map.check().is_ok())
+        let (mark, mut fields) = bytes.split_at_checked(Self::MARK.len())?;
+        Self::take(&mut fields).filter(|map| mark[..8] == Self::MARK[..8] && map.check().is_ok())
     }
 
     pub fn element(&self) -> Option<Type> {
@@ -66,6 +69,11 @@ impl TensorMap {
             "f32",
         ];
         Type::named(names.get(usize::from(self.data_type))?)
+    }
+
+    /// True if a load rounds the elements from `f32` to `tf32`.
+    pub fn is_tf32(&self) -> bool {
+        matches!(self.data_type, 11 | 12)
     }
 
     /// If the driver would refuse the descriptor, says why.
@@ -101,12 +109,10 @@ impl TensorMap {
     }
 
     /// Splits the tile at `corner` into pieces, for a copy to or from the shared address `start`.
-    /// Also returns the size of a piece.
+    /// Also returns the size of a piece. The corner must be aligned to 16 bytes.
     pub fn pieces(&self, corner: &[i64], start: u32) -> (Vec<Piece>, usize) {
         let element = self.strides[0] as i64;
-        let is_whole =
-            [corner[0], self.sizes[0].into()].iter().all(|count| count * element % 16 == 0);
-        let size = if is_whole { 16 } else { element };
+        let size = if i64::from(self.sizes[0]) * element % 16 == 0 { 16 } else { element };
         // The innermost axis is always dense.
         let step = |axis: usize| if axis == 0 { size / element } else { self.steps[axis].into() };
         let mut addresses = vec![Some(self.address)];
@@ -135,5 +141,36 @@ impl TensorMap {
             addresses.into_iter().enumerate().map(|(at, global)| (global, shared(at))).collect(),
             size as usize,
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::TensorMap;
+
+    #[test]
+    fn a_tile_is_swizzled_and_cut_at_the_tensors_edge() {
+        let (sizes, tile, strides) = ([12, 9, 0, 0, 0], [8, 8, 0, 0, 0], [4, 64, 0, 0, 0]);
+        let map = TensorMap {
+            address: 4096,
+            data_type: 7,
+            rank: 2,
+            swizzle: 32,
+            sizes,
+            tile,
+            strides,
+            steps: [1; 5],
+            fills_with_nan: false,
+        };
+        let mut bytes = map.encode();
+        bytes[8..16].fill(0xff);
+        let (pieces, size) = TensorMap::decode(&bytes).unwrap().pieces(&[8, 2], 1024);
+        assert_eq!((pieces.len(), size), (16, 16));
+        assert_eq!(pieces[..2], [(Some(4096 + 2 * 64 + 32), 1024), (None, 1040)]);
+        // The rows from the fifth on have their halves exchanged, and the last is outside.
+        assert_eq!(
+            [pieces[8], pieces[14]],
+            [(Some(4096 + 6 * 64 + 32), 1024 + 128 + 16), (None, 1024 + 240)]
+        );
     }
 }

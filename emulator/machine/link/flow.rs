@@ -53,32 +53,81 @@ pub fn ranks(body: &Body<'_>) -> Vec<(u32, bool)> {
     ranks
 }
 
-/// For each register, whether its value may decide a branch, or leaves the function in a call or an
-/// atomic operation. It is empty if the function has no volatile access, since only those need it.
-pub fn branch_inputs(body: &Body<'_>) -> Vec<bool> {
-    if !body.instructions.iter().any(|instruction| instruction.modifiers.contains(&"volatile")) {
+/// What the value in a register is for, where that decides how strict a load of it is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Data,
+    /// It may decide a branch, or it leaves the function. A volatile load of it polls a flag.
+    Decision,
+    /// It is only a guess for `atom.cas`, which checks it. So a load of it may race with other atomics.
+    Guess,
+}
+
+/// The purpose of each register. The list is empty if no load of the function needs it.
+pub fn purposes(body: &Body<'_>) -> Vec<Purpose> {
+    let has = |instruction: &Instruction<'_>, name: &str| {
+        instruction.modifiers.iter().any(|own| own.starts_with(name))
+    };
+    if !body
+        .instructions
+        .iter()
+        .any(|instruction| has(instruction, "volatile") || has(instruction, "cas"))
+    {
         return vec![];
     }
-    let (mut inputs_of, mut pending) = (vec![vec![]; body.registers.len()], vec![]);
-    for instruction in &body.instructions {
-        let (result, sources) = instruction.result_and_sources();
-        let sources = Vec::from_iter(sources.iter().flat_map(Operand::registers));
-        pending.extend(instruction.guard.iter().flat_map(Operand::registers));
-        let leaves = instruction.opcode == "st"
-            && instruction.modifiers.iter().any(|x| x.starts_with("param"));
-        if leaves || matches!(instruction.opcode, "atom" | "bar" | "barrier" | "brx" | "call") {
-            pending.extend(&sources);
-        }
-        result
-            .iter()
-            .flat_map(|result| result.registers())
-            .for_each(|at| inputs_of[at].extend(&sources));
+    let leaves = |instruction: &&Instruction<'_>| {
+        matches!(instruction.opcode, "atom" | "bar" | "barrier" | "brx" | "call")
+            || instruction.opcode == "st" && has(instruction, "param")
+    };
+    let passed = body
+        .instructions
+        .iter()
+        .filter(leaves)
+        .flat_map(|instruction| instruction.result_and_sources().1);
+    let guards = body.instructions.iter().flat_map(|instruction| &instruction.guard);
+    let decisions = sources_of(body, passed.chain(guards), |_| true);
+
+    let swaps = body.instructions.iter().filter(|instruction| has(instruction, "cas"));
+    let guesses = sources_of(body, swaps.filter_map(|swap| swap.operands.get(2)), |opcode| {
+        matches!(opcode, "mov" | "cvt")
+    });
+    let purpose = |(is_guess, is_decision)| match is_guess {
+        true => Purpose::Guess,
+        false if is_decision => Purpose::Decision,
+        false => Purpose::Data,
+    };
+    guesses.into_iter().zip(decisions).map(purpose).collect()
+}
+
+/// For each register, whether its value reaches one of `operands` through the instructions that
+/// `is_followed`. A value is followed through a variable too, if that is accessed by its name.
+fn sources_of<'a>(
+    body: &Body<'a>,
+    operands: impl Iterator<Item = &'a Operand<'a>>,
+    is_followed: impl Fn(&str) -> bool,
+) -> Vec<bool> {
+    let is_named = |instruction: &&Instruction<'_>| matches!(&instruction.operands[..], [address @ Operand::Memory(_), _] if instruction.opcode == "st" && address.registers().is_empty());
+    let named_stores = Vec::from_iter(body.instructions.iter().filter(is_named));
+    let mut inputs_of = vec![vec![]; body.registers.len()];
+    for instruction in
+        body.instructions.iter().filter(|instruction| is_followed(instruction.opcode))
+    {
+        let (Some(result), sources) = instruction.result_and_sources() else { continue };
+        let stores = named_stores.iter().filter(|store| sources.first() == store.operands.first());
+        let inputs = Vec::from_iter(
+            sources
+                .iter()
+                .chain(stores.map(|store| &store.operands[1]))
+                .flat_map(Operand::registers),
+        );
+        result.registers().into_iter().for_each(|at| inputs_of[at].extend(&inputs));
     }
-    let mut decides = vec![false; body.registers.len()];
+    let (mut reaches, mut pending) =
+        (vec![false; body.registers.len()], Vec::from_iter(operands.flat_map(Operand::registers)));
     while let Some(register) = pending.pop() {
-        if !std::mem::replace(&mut decides[register], true) {
+        if !std::mem::replace(&mut reaches[register], true) {
             pending.extend::<&Vec<usize>>(&inputs_of[register]);
         }
     }
-    decides
+    reaches
 }

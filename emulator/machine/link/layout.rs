@@ -79,6 +79,9 @@ impl SharedLayout {
     /// kernels with swizzled tiles rely on that.
     const DYNAMIC_ALIGNMENT: usize = 1024;
 
+    /// The system's own shared memory, which comes before all variables.
+    pub const RESERVED: Range<usize> = 64..448;
+
     /// Lays out the variables that these functions use. Also returns the address of each.
     pub fn new(
         module: &Module,
@@ -99,6 +102,14 @@ impl SharedLayout {
         let gap = (Self::GAPS / (fixed.len() + 1)).min(1024);
         let (mut layout, mut addresses, mut end) =
             (Self { variables: vec![], static_bytes, dynamic: None }, HashMap::new(), 0);
+        let mut operands = bodies
+            .iter()
+            .flat_map(|(_, body)| &body.instructions)
+            .flat_map(|instruction| &instruction.operands);
+        if operands.any(|operand| matches!(operand, Operand::Name(name, _) if name.starts_with("%reserved_smem"))) {
+            layout.variables.push(SharedVariable { name: "reserved".into(), bytes: Self::RESERVED });
+            end = Self::RESERVED.end;
+        }
         for (key, variable) in fixed {
             let start = (end + gap).next_multiple_of(variable.alignment.max(16));
             end = start + variable.bytes;

@@ -5,6 +5,7 @@ mod layout;
 mod module;
 mod slots;
 
+pub use flow::Purpose;
 pub use layout::{SharedLayout, VariableKey};
 pub use module::LoadedModule;
 
@@ -150,7 +151,7 @@ impl Kernel {
             registers: &registers,
             variables: &variables,
             shared_addresses,
-            decides_branch: &flow::branch_inputs(body),
+            purposes: &flow::purposes(body),
         };
         let places = |all: &[Operand<'_>]| all.iter().filter_map(|x| symbols.place(x)).collect();
         (routine.parameters, routine.results) = (places(&body.parameters), places(&body.results));

@@ -22,11 +22,22 @@ pub struct Request<'a> {
     pub agent: Option<(u32, Agent)>,
     /// If set, all accesses are made for this one lane, as in a bulk copy.
     pub issuer: Option<u8>,
+    /// True for a load through the cache for data that the launch does not write.
+    pub is_read_only: bool,
 }
 
 impl<'a> Request<'a> {
     pub fn new(space: Option<Space>, addresses: &'a Row<u64>, lanes: Mask, size: usize) -> Self {
-        Self { space, addresses, lanes, size, strength: Strength::Plain, agent: None, issuer: None }
+        Self {
+            space,
+            addresses,
+            lanes,
+            size,
+            strength: Strength::Plain,
+            agent: None,
+            issuer: None,
+            is_read_only: false,
+        }
     }
 
     fn thread(&self, lane: usize) -> usize {
@@ -75,13 +86,16 @@ impl<'a> Context<'a, '_> {
             let unwritten = match region {
                 Region::Global(buffer) => {
                     let written = buffer.load(part, &observer!(this, request), into)?;
-                    if written != 0 && buffer.role == Role::InPlace {
+                    if written != 0 && request.is_read_only {
+                        return Err((lanes::first(written), Violation::Stale));
+                    } else if written != 0 && buffer.role == Role::InPlace {
                         this.note_read_after_write(lanes::first(written), buffer, address(written));
                     }
                     0
                 }
                 Region::Shared(rank) => {
                     let filler = this.filler();
+                    this.visit(rank, &request, part);
                     this.cluster.shared[rank].load(part, &observer!(this, request), filler, into)?
                 }
                 Region::Local => this.load_local(part, into)?,
@@ -127,6 +141,7 @@ impl<'a> Context<'a, '_> {
             this.warp.has_progressed |= match region {
                 Region::Global(buffer) => buffer.store(part, &observer!(this, request), values)?,
                 Region::Shared(rank) => {
+                    this.visit(rank, &request, part);
                     let met = this.cluster.blocks[rank].order.met;
                     this.cluster.shared[rank].store(part, &observer!(this, request), met, values)?
                 }
@@ -165,6 +180,20 @@ impl<'a> Context<'a, '_> {
             }
             _ => Err((lanes::first(part.lanes), Violation::OutOfBounds)),
         })
+    }
+
+    /// Tells another block of the cluster that these lanes have accessed its shared memory.
+    #[inline]
+    fn visit(&mut self, rank: usize, request: &Request<'_>, part: &Part) {
+        if rank != self.warp.rank && request.agent.is_none() {
+            let (access, visitors) =
+                (observer!(self, request).access, &mut self.cluster.blocks[rank].visitors);
+            let lanes = part.issuer.map_or(part.lanes, |lane| 1 << lane);
+            visitors.retain(|(old, old_lanes)| {
+                (old.block, old.agent) != (access.block, access.agent) || old_lanes & !lanes != 0
+            });
+            visitors.push((access, lanes));
+        }
     }
 
     /// The rank of the block that a shared address refers to, and the offset in its memory.
@@ -334,6 +363,13 @@ impl<'a> Context<'a, '_> {
                 thread,
                 &format!("a kernel changed {}", self.describe_address(start + offset as u64)),
             ),
+            Violation::Stale => {
+                let place = self.describe_address(address);
+                let text = format!(
+                    "a read of {place} that may be stale: the launch has written it, but `__ldg` or `const __restrict__` says that it does not"
+                );
+                self.memory_fault(thread, &text)
+            }
             Violation::Race(conflict) => {
                 let later = Access { lane: thread as u8, ..observer!(self, request).access };
                 self.race(

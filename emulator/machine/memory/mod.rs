@@ -50,6 +50,8 @@ pub enum Violation {
     OutOfBounds,
     /// The lane changes this byte of an input.
     ReadOnly(usize),
+    /// The lane reads what the launch has written, through a cache that does not see writes.
+    Stale,
     /// The conflict's offset is that in the whole buffer or block.
     Race(Conflict),
 }

@@ -64,6 +64,11 @@ impl SharedMemory {
         self.bytes.len()
     }
 
+    /// The eight bytes at an offset that is in bounds, with no check.
+    pub fn peek(&self, offset: u32) -> u64 {
+        self.bytes[offset as usize..].first_chunk().map_or(0, |bytes| u64::from_le_bytes(*bytes))
+    }
+
     /// Reads for some lanes. Unwritten bytes read as `filler`. Returns the lanes that read any.
     #[inline]
     pub fn load(

@@ -167,7 +167,12 @@ impl<'a> BodyParser<'a> {
                 self.scope().numbered.push((name, count, variable.ty));
                 return Operand::Sink;
             }
-            (Space::Register, None) => self.body.new_register(variable.ty),
+            (Space::Register, None) => match variable.bytes / variable.ty.bytes() {
+                count @ (2 | 4) => Operand::Vector(
+                    (0..count).map(|_| self.body.new_register(variable.ty)).collect(),
+                ),
+                _ => self.body.new_register(variable.ty),
+            },
             _ => {
                 self.body.variables.push(variable);
                 Operand::Variable(self.body.variables.len() - 1)
@@ -191,6 +196,11 @@ impl<'a> BodyParser<'a> {
         });
         match (declared, suffix) {
             (Some(Operand::Register(register)), Some(part)) => Operand::Part(register, part),
+            (Some(Operand::Vector(elements)), Some(axis)) => {
+                let element =
+                    ["x", "y", "z", "w"].iter().zip(elements).find(|(name, _)| **name == axis);
+                element.map_or(Operand::Name(name, suffix), |(_, element)| element)
+            }
             (Some(operand), None) => operand,
             _ => Operand::Name(name, suffix),
         }

@@ -75,9 +75,7 @@ impl Lexer<'_> {
                 "ptr" => is_pointer = true,
                 "align" => alignment = Some(self.count()? as usize),
                 "attribute" => self.skip_past(')')?,
-                "v2" | "v4" if space != Space::Register => {
-                    width = 2 << usize::from(modifier == "v4")
-                }
+                "v2" | "v4" => width = 2 << usize::from(modifier == "v4"),
                 _ if ty.is_none() && Type::named(modifier).is_some() => ty = Type::named(modifier),
                 _ => {
                     return self
@@ -108,7 +106,8 @@ impl Lexer<'_> {
     pub fn variables(&mut self) -> Result<Vec<Variable>> {
         let mut all = vec![self.variable()?];
         while self.eat(',') {
-            let bytes = all[0].ty.bytes();
+            let bytes =
+                if all[0].space == Space::Register { all[0].bytes } else { all[0].ty.bytes() };
             let like_first =
                 Variable { bytes, numbered: None, initializers: vec![], ..all[0].clone() };
             all.push(self.declarator(like_first)?);

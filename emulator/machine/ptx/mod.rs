@@ -2,6 +2,8 @@
 
 mod body;
 mod declarations;
+#[cfg(test)]
+mod fuzz;
 mod lexer;
 mod module;
 mod operands;

@@ -28,6 +28,8 @@ pub struct Function {
     pub max_threads: Option<usize>,
     pub required_block: Option<[usize; 3]>,
     pub required_cluster: Option<[usize; 3]>,
+    /// True if the grid of a launch counts clusters, and not blocks.
+    pub counts_clusters: bool,
     /// Where the body is in the text, and its first line. `None` if the function is only declared.
     body: Option<(Range<usize>, u32)>,
 }
@@ -157,7 +159,13 @@ fn function(lexer: &mut Lexer<'_>, is_kernel: bool, text_length: usize) -> Resul
             "reqntid" => function.required_block = Some(sizes(lexer)?),
             "reqnctapercluster" => function.required_cluster = Some(sizes(lexer)?),
             // These only guide the assembler.
-            "minnctapersm" | "maxnctapersm" | "maxnreg" | "maxclusterrank" => _ = lexer.count()?,
+            "abi_preserve"
+            | "abi_preserve_control"
+            | "minnctapersm"
+            | "maxnctapersm"
+            | "maxnreg"
+            | "maxclusterrank" => _ = lexer.count()?,
+            "blocksareclusters" => function.counts_clusters = true,
             "noreturn" | "explicitcluster" => {}
             "pragma" => lexer.skip_past(';')?,
             _ => return lexer.error(format!("the emulator lacks the directive `.{directive}`")),

@@ -26,6 +26,8 @@ pub struct Conflict {
 #[derive(Clone, Copy, PartialEq)]
 enum NoteKind {
     Read,
+    /// A read of the bits from before the last write. An equal write would have changed them.
+    OldRead,
     /// A write that stored the bits that were there already. That is harmless until they change.
     EqualWrite,
     /// A write that an atomic write has replaced. Another atomic access may still race with it.
@@ -80,14 +82,12 @@ impl History {
                 was_write: true,
                 offset: self.start(cell).max(bytes.start),
             };
-            if by.unordered(write, 1 << write.lane, lane) != 0 && !by.may_be_concurrent(write) {
-                let has_same_value = |note: &Note| {
-                    note.kind == NoteKind::EqualWrite
-                        && by.unordered(&note.access, note.lanes, lane) != note.lanes
-                };
-                if !self.notes_of(cell).any(has_same_value) {
-                    return Err(conflict(*write));
-                }
+            let is_unordered = by.unordered(write, 1 << write.lane, lane) != 0;
+            if is_unordered
+                && !by.may_be_concurrent(write)
+                && !self.follows_equal_write(cell, by, lane)
+            {
+                return Err(conflict(*write));
             }
             if write.strength != Strength::Plain {
                 let mut replaced =
@@ -98,6 +98,19 @@ impl History {
             }
         }
         Ok(is_written)
+    }
+
+    /// True if a reader gets the cell's bits from an equal write, whenever the last write happens.
+    /// An atomic operation does not count, since what it stores depends on what it finds.
+    fn follows_equal_write(&self, cell: usize, by: &Observer<'_>, lane: usize) -> bool {
+        let is_store = |note: &&Note| {
+            note.kind == NoteKind::EqualWrite
+                && !matches!(note.access.strength, Strength::Atomic(_))
+        };
+        let stores = || self.notes_of(cell).filter(is_store);
+        // If the list is full, the reader's own store may have been dropped from it.
+        stores().any(|note| by.unordered(&note.access, note.lanes, lane) != note.lanes)
+            || stores().filter(|note| note.access.block != by.block).count() >= MAX_FOREIGN_NOTES
     }
 
     /// Records a read. `met` is the time at which the reader's whole block last met.
@@ -135,11 +148,18 @@ impl History {
         let access = Access { lane: lane as u8, ..by.access };
         for cell in self.cells(&bytes) {
             let (last, has_notes) = (self.writes[cell], self.notes_of(cell).next().is_some());
-            if (last.time != 0 || has_notes) && is_unchanged(self.start(cell) - offset) {
+            let is_unordered = last.time != 0 && by.unordered(&last, 1 << last.lane, lane) != 0;
+            if is_unchanged(self.start(cell) - offset) {
+                let mut old_reads = self
+                    .notes_of(cell)
+                    .filter(|note| is_unordered && note.kind == NoteKind::OldRead);
+                if let Some(earlier) = old_reads.find_map(|note| note.racing(by, lane)) {
+                    return Err(Conflict { earlier, was_write: false, offset: self.start(cell) });
+                }
+                drop(old_reads);
                 self.add_note(cell, Note::new(access, NoteKind::EqualWrite), by.block_order.met);
                 continue;
             }
-            let is_unordered = last.time != 0 && by.unordered(&last, 1 << last.lane, lane) != 0;
             if has_notes || is_unordered || access.strength != Strength::Plain {
                 self.replace(cell, by, lane)?;
             }
@@ -155,7 +175,7 @@ impl History {
         let last = (last.time != 0).then(|| Note::new(last, NoteKind::ReplacedWrite));
         for note in last.iter().chain(self.notes_of(cell)) {
             if let Some(earlier) = note.racing(by, lane) {
-                let was_write = note.kind != NoteKind::Read;
+                let was_write = !matches!(note.kind, NoteKind::Read | NoteKind::OldRead);
                 return Err(Conflict { earlier, was_write, offset: self.start(cell) });
             }
         }
@@ -165,10 +185,12 @@ impl History {
                     || by.unordered(&note.access, note.lanes, lane) != 0)
         };
         self.retain_notes(cell, |note| {
-            if note.kind == NoteKind::EqualWrite {
-                note.kind = NoteKind::ReplacedWrite;
-            }
-            still_matters(note)
+            let is_recent_read = note.kind == NoteKind::Read && !by.is_before_barrier(&note.access);
+            note.kind = match note.kind {
+                NoteKind::Read | NoteKind::OldRead => NoteKind::OldRead,
+                NoteKind::EqualWrite | NoteKind::ReplacedWrite => NoteKind::ReplacedWrite,
+            };
+            is_recent_read || still_matters(note)
         });
         if let Some(last) = last.filter(still_matters) {
             self.add_note(cell, last, 0);

@@ -1,7 +1,7 @@
 //! Sets of facts about which accesses have happened before.
 
 use super::{Access, Agent, Scope};
-use crate::lanes::{ALL, Mask};
+use crate::lanes::{self, ALL, Mask};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -114,6 +114,28 @@ impl Knowledge {
     pub fn join(&mut self, other: &Self, from: Mask, to: Mask) {
         other.facts(from).for_each(|fact| self.add(fact, to));
         other.acquired(from).for_each(|acquired| self.acquire(acquired.clone(), to));
+    }
+
+    /// Drops the unfenced facts about one agent that newer ones have replaced for all their knowers.
+    /// Those of the lanes in `superseded` are dropped in any case.
+    pub fn prune(&mut self, block: u32, agent: Agent, superseded: Mask) {
+        /// A shorter list is not worth the work.
+        const LONG: usize = 64;
+        if self.facts.len() < if superseded == 0 { LONG } else { 1 } {
+            return;
+        }
+        // For each lane of the agent, the lanes that know a newer fact about it.
+        let mut informed = lanes::row(|lane| if lanes::has(superseded, lane) { ALL } else { 0 });
+        self.facts.sort_by_key(|(fact, _)| std::cmp::Reverse(fact.time));
+        self.facts.retain(|&(fact, knowers)| {
+            let tells = |is_new, lane: usize| {
+                let before = informed[lane];
+                informed[lane] |= knowers;
+                is_new || informed[lane] != before
+            };
+            (fact.block, fact.agent, fact.fence) != (block, agent, None)
+                || lanes::each(fact.lanes).fold(false, tells)
+        });
     }
 
     /// Tells each of these lanes everything that any of them knows.

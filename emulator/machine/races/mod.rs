@@ -8,6 +8,8 @@
 
 mod history;
 mod knowledge;
+#[cfg(test)]
+mod tests;
 mod transfer;
 
 pub use history::{Conflict, History, PAGE};
@@ -131,6 +133,13 @@ impl Observer<'_> {
             }
         }
         if lanes == 0 { 0 } else { self.unknown(earlier, lanes, lane) }
+    }
+
+    /// True if the block's last barrier has ordered an access before all of its threads.
+    fn is_before_barrier(&self, earlier: &Access) -> bool {
+        earlier.block == self.block
+            && earlier.agent.is_thread()
+            && earlier.time <= self.block_order.met
     }
 
     #[inline(never)]

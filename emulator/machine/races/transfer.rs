@@ -27,14 +27,16 @@ impl Context<'_, '_> {
     /// Orders the earlier accesses of these lanes before their later ones, as `__syncwarp` does.
     #[inline]
     pub fn meet(&mut self, lanes: Mask) {
-        let time = self.tick();
-        self.warp.order.known.share(lanes);
-        if lanes == self.warp.alive {
-            self.warp.order.met = time;
+        let (time, block, agent) =
+            (self.tick(), self.block_number(), Agent::threads(self.warp.index));
+        let (order, is_whole) = (&mut self.warp.order, lanes == self.warp.alive);
+        order.known.share(lanes);
+        if is_whole {
+            order.met = time;
         } else {
-            let (block, agent) = (self.block_number(), Agent::threads(self.warp.index));
-            self.warp.order.known.add(Fact { block, agent, lanes, time, fence: None }, lanes);
+            order.known.add(Fact { block, agent, lanes, time, fence: None }, lanes);
         }
+        order.known.prune(block, agent, if is_whole { ALL } else { 0 });
     }
 
     /// Adds to `into` all that has happened before any of these lanes.
@@ -52,7 +54,8 @@ impl Context<'_, '_> {
         into.join(&of_warp.known, lanes, ALL);
     }
 
-    /// Lets the next atomic write of these lanes pass on what has happened before them.
+    /// Lets the next atomic write of these lanes pass on what has happened before them. Lanes that
+    /// execute a fence together are also taken to be ordered by it, as they are on a device.
     pub fn fence(&mut self, lanes: Mask, scope: Scope) {
         let mut before = Knowledge::default();
         self.release(lanes, &mut before);

@@ -158,6 +158,7 @@ impl Context<'_, '_> {
         let Barrier { phase, mut arrivals, expected, .. } = std::mem::take(barrier);
         if expected.is_none() {
             block.order.known.join(&std::mem::take(&mut arrivals.known), ALL, ALL);
+            block.order.known.join(&std::mem::take(&mut block.exited), ALL, ALL);
             block.order.met = self.cluster.now;
             self.cluster.now += 1;
             self.cluster.shared[rank].settle(&block.order, is_alone);

@@ -3,8 +3,9 @@
 use super::barrier::Barrier;
 use super::{Context, Findings, Grid, Stop, Warp};
 use crate::isa::Mbarrier;
+use crate::lanes::Mask;
 use crate::memory::SharedMemory;
-use crate::races::{Order, Signals};
+use crate::races::{Access, Knowledge, Order, Signals};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -28,6 +29,8 @@ pub struct Cluster {
     pub now: u32,
     /// True if no other cluster is running, so that this one may use atomics in global memory.
     pub has_turn: bool,
+    /// True if a warp has stopped for that reason.
+    pub wants_turn: bool,
     pub barrier: Barrier,
     /// Those of shared memory.
     pub signals: Signals,
@@ -41,6 +44,10 @@ pub struct Block {
     pub order: Order,
     /// The number of warps that have not exited.
     pub running_warps: usize,
+    /// What those warps knew that have exited since the last barrier.
+    pub exited: Knowledge,
+    /// The latest access to its shared memory by each warp of another block, with the lanes.
+    pub visitors: Vec<(Access, Mask)>,
     /// By number. The list grows when a barrier is first used.
     pub barriers: Vec<Barrier>,
     /// By their offsets in shared memory.
@@ -51,8 +58,8 @@ pub struct Block {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Status {
     Ended,
-    /// It is polling memory, and lets other clusters run.
-    Polling,
+    /// It lets other clusters run.
+    Paused,
     /// Nothing in it can change until another cluster does something.
     Stuck,
 }
@@ -81,6 +88,7 @@ impl<'a> Resident<'a> {
                 .collect(),
             now: 1,
             has_turn: false,
+            wants_turn: false,
             barrier: Barrier::default(),
             signals: Signals::default(),
             findings: Findings::default(),
@@ -97,10 +105,12 @@ impl<'a> Resident<'a> {
 
     /// Gives each warp a turn, round after round, for as long as that is of use.
     pub fn run(&mut self, grid: &'a Grid<'a>) -> Result<Status, Stop> {
-        /// After this many rounds with polling, a cluster that has the turn passes it on.
-        const POLLING_ROUNDS: usize = 16;
-        let (mut status, mut polling_rounds, start) = (Status::Stuck, 0, Instant::now());
-        while polling_rounds < POLLING_ROUNDS && !grid.is_stopped.load(Ordering::Relaxed) {
+        /// A cluster that has the turn, or waits for it, stops after this many rounds. One in which a
+        /// warp polls counts as `POLLING` rounds.
+        const ROUNDS: usize = 1 << 12;
+        const POLLING: usize = ROUNDS / 16;
+        let (mut status, mut rounds, start) = (Status::Stuck, 0, Instant::now());
+        while rounds < ROUNDS && !grid.is_stopped.load(Ordering::Relaxed) {
             let (mut has_progressed, mut has_polled) = (false, false);
             for warp in &mut self.warps {
                 let mut context = Context { grid, cluster: &mut self.cluster, warp, site: 0 };
@@ -113,8 +123,10 @@ impl<'a> Resident<'a> {
             } else if !has_progressed {
                 break;
             }
-            status = Status::Polling;
-            polling_rounds += usize::from(has_polled && self.cluster.has_turn);
+            status = Status::Paused;
+            if self.cluster.has_turn || self.cluster.wants_turn {
+                rounds += if has_polled { POLLING } else { 1 };
+            }
             let limit = Duration::from_millis(grid.settings.timeout_ms);
             if self.elapsed + start.elapsed() > limit || self.cluster.now > u32::MAX / 2 {
                 return Err(Stop::Hang(grid.hang(self).into()));

@@ -15,9 +15,13 @@ use crate::races::Signals;
 use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::time::{Duration, Instant};
 
 /// The most clusters in a wave. It limits the memory of those that wait for their turns.
 const WAVE: u32 = 256;
+
+/// Clusters that take turns, with none of them ending, share this many times the limit of one.
+const SHARED_TIMEOUTS: u32 = 6;
 
 /// What all clusters of a running launch share.
 pub struct Grid<'a> {
@@ -118,6 +122,7 @@ impl<'a> Grid<'a> {
         let count = self.clusters().iter().product::<usize>() as u32;
         let capacity = (self.launch.resident_blocks(&self.card) as u32 / self.cluster_size).max(1);
         let (mut findings, mut waiting, mut started) = (Findings::default(), vec![], 0);
+        let mut last_change = Instant::now();
         while started < count || !waiting.is_empty() {
             let wave = WAVE.min(count - started).min(capacity - waiting.len() as u32);
             for cluster in self.start(started..started + wave, threads)? {
@@ -127,19 +132,25 @@ impl<'a> Grid<'a> {
                 }
             }
             started += wave;
-            let (before, mut has_progressed) = (waiting.len(), wave > 0);
+            let (before, mut has_progressed) = (waiting.len(), false);
             for mut resident in std::mem::take(&mut waiting) {
                 resident.cluster.has_turn = true;
                 match resident.run(self)? {
                     Status::Ended => findings.append(resident.cluster.findings),
                     status => {
-                        has_progressed |= status == Status::Polling;
+                        has_progressed |= status == Status::Paused;
                         waiting.push(resident);
                     }
                 }
             }
-            if !has_progressed && waiting.len() == before {
+            if wave > 0 || waiting.len() < before {
+                last_change = Instant::now();
+            } else if !has_progressed {
                 return Err(Stop::Hang(Fault::memory(self.describe_deadlock(&waiting)).into()));
+            } else if last_change.elapsed()
+                > Duration::from_millis(self.settings.timeout_ms) * SHARED_TIMEOUTS
+            {
+                return Err(Stop::Hang(self.hang(&waiting[0]).into()));
             }
         }
         Ok(findings)
@@ -147,8 +158,9 @@ impl<'a> Grid<'a> {
 
     /// Runs a wave in parallel. `positions` count the clusters in the order in which they start.
     fn start(&self, positions: Range<u32>, threads: usize) -> Result<Vec<Started<'_>>, Stop> {
+        // Kernels rely on blocks starting in rising order, so only each wave is reversed.
         let (next, last) =
-            (AtomicU32::new(positions.start), self.clusters().iter().product::<usize>() as u32 - 1);
+            (AtomicU32::new(positions.start), (positions.start + positions.end).wrapping_sub(1));
         let work = || {
             let mut done = vec![];
             while let position = next.fetch_add(1, Ordering::Relaxed)

@@ -51,6 +51,10 @@ impl Device {
     pub fn launch(&mut self, mut launch: KernelLaunch<'_>) -> Result<(), Fault> {
         let function = &launch.module.ptx.functions[launch.kernel.entry().function];
         launch.dimensions.cluster = launch.dimensions.cluster.or(function.required_cluster);
+        if let Some(cluster) = launch.dimensions.cluster.filter(|_| function.counts_clusters) {
+            launch.dimensions.grid =
+                [0, 1, 2].map(|axis| launch.dimensions.grid[axis].saturating_mul(cluster[axis]));
+        }
         let refused =
             |reason| Fault::error(format!("a device refuses to launch `{}` {reason}", launch.name));
         launch.check(&self.card).map_err(refused)?;
@@ -68,16 +72,19 @@ impl Device {
             launch.is_cooperative.then(|| self.memory.allocate(workspace)).transpose()?;
 
         let (mut written, mut threads) = (vec![], self.settings.threads);
+        let mut first_fault = None;
         let findings = loop {
             let buffers = written.iter().filter_map(|&address| self.memory.nearest(address));
             buffers.for_each(|buffer| _ = buffer.settle_history(true));
             let result = Grid::new(self, &launch, &arguments, workspace.unwrap_or(0)).run(threads);
             self.memory.end_launch(result.is_err());
             match result {
-                Ok(findings) => break findings,
+                Ok(findings) => break first_fault.map_or(Ok(findings), Err)?,
                 Err(Stop::NeedsHistory(address)) => written.push(address),
                 // Which fault is met first depends on the host's threads, unless there is only one.
-                Err(Stop::Fault(_)) if threads > 1 => threads = 1,
+                Err(Stop::Fault(fault)) if threads > 1 => {
+                    (threads, first_fault) = (1, Some(*fault))
+                }
                 Err(Stop::Fault(fault) | Stop::Hang(fault)) => return Err(*fault),
                 Err(Stop::NeedsTurn) => unreachable!("a cluster keeps this to itself"),
             }

@@ -111,7 +111,7 @@ impl Grid<'_> {
     pub(super) fn hang(&self, resident: &Resident<'_>) -> Fault {
         let (name, seconds) = (self.launch.name, self.settings.timeout_ms as f64 / 1e3);
         Fault::error(format!(
-            "the kernel hangs: a block of `{name}` has run for {seconds} s:\n{}",
+            "the kernel hangs: a block of `{name}` has not ended within {seconds} s:\n{}",
             self.describe_warps(resident)
         ))
     }
@@ -187,6 +187,21 @@ impl Context<'_, '_> {
             self.grid.launch.name,
             self.grid.describe_access(earlier, conflict.was_write),
             self.grid.describe_access(later, is_write),
+        );
+        Stop::Fault(Fault::memory(message).into())
+    }
+
+    pub(super) fn early_exit(&self, visitor: &Access) -> Stop {
+        let who = self.grid.describe_thread(
+            visitor.block,
+            visitor.agent.warp().unwrap_or(0),
+            visitor.lane.into(),
+        );
+        let message = format!(
+            "block {} of `{}` may exit before its shared memory is accessed by {who}, at {}",
+            triple(self.block().index),
+            self.grid.launch.name,
+            self.grid.describe_site(visitor.site, std::iter::empty())
         );
         Stop::Fault(Fault::memory(message).into())
     }

@@ -9,7 +9,7 @@ use super::{Context, Grid, Stop};
 use crate::isa::Action;
 use crate::lanes::{self, ALL, Mask, WARP};
 use crate::memory::LocalMemory;
-use crate::races::{Engine, Order};
+use crate::races::{Access, Engine, Order};
 use crate::registers::Registers;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -160,7 +160,10 @@ impl Context<'_, '_> {
             };
             let path = self.warp.paths.swap_remove(at);
             match self.follow(path, &mut budget) {
-                Err(Stop::NeedsTurn) => return Ok(self.warp.has_progressed),
+                Err(Stop::NeedsTurn) => {
+                    self.cluster.wants_turn = true;
+                    return Ok(self.warp.has_progressed);
+                }
                 result => result?,
             }
             // Even the last warp to arrive waits for its next turn, so that warps keep their order.
@@ -250,9 +253,30 @@ impl Context<'_, '_> {
         self.warp.alive &= !lanes;
         self.warp.has_progressed = true;
         if self.warp.alive == 0 {
-            self.cluster.blocks[self.warp.rank].running_warps -= 1;
+            let block = &mut self.cluster.blocks[self.warp.rank];
+            block.running_warps -= 1;
+            block.exited.join(&self.warp.order.known, ALL, ALL);
+            if block.running_warps == 0 {
+                self.check_visitors()?;
+            }
             self.complete_barriers();
         }
         self.gather()
+    }
+
+    /// A block's shared memory is gone when it exits, so it has to wait for every other block's access.
+    fn check_visitors(&self) -> Result<(), Stop> {
+        let block = self.block();
+        for &(access, lanes) in &block.visitors {
+            let unknown = lanes
+                & !block.order.known.covered(&access, ALL)
+                & !block.exited.covered(&access, ALL);
+            if unknown != 0 {
+                return Err(
+                    self.early_exit(&Access { lane: lanes::first(unknown) as u8, ..access })
+                );
+            }
+        }
+        Ok(())
     }
 }
