@@ -41,7 +41,7 @@
 //! | Feature | Effect |
 //! |---|---|
 //! | `cuda` | Runs the GPU tests, which are otherwise ignored. No toolkit is needed to build. |
-//! | `cuda-emulator` | Adds tests that run the same CUDA source on the host, with a C++ compiler. |
+//! | `cuda-emulator` | Adds tests that compile the same CUDA source with nvcc, and run its PTX on the CPU. |
 //! | `gguf` | Adds `Packed::load`, which reads quantised weights from a GGUF file. |
 
 #[doc(hidden)]

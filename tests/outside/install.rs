@@ -51,7 +51,7 @@ fn from_packages() {
         .succeeded();
     let version = env!("CARGO_PKG_VERSION");
     let unpacked = |part: &str| folder.path().join(format!("tensor-parity{part}-{version}"));
-    for part in ["", "-kernels", "-macros", "-candle", "-onnx", "-python"] {
+    for part in ["", "-emulator", "-kernels", "-macros", "-candle", "-onnx", "-python"] {
         assert!(
             ["LICENSE-MIT", "LICENSE-APACHE", "README.md"]
                 .iter()
@@ -59,8 +59,10 @@ fn from_packages() {
         );
     }
     let patch = |part| format!("tensor-parity{part} = {{ path = {:?} }}\n", unpacked(part));
-    let patches =
-        format!("\n[patch.crates-io]\n{}", ["", "-kernels", "-macros"].map(patch).concat());
+    let patches = format!(
+        "\n[patch.crates-io]\n{}",
+        ["", "-emulator", "-kernels", "-macros"].map(patch).concat()
+    );
     example(&folder.path().join("my-crate"), &format!("version = {version:?}"), &patches);
 }
 

@@ -30,8 +30,8 @@ pub(crate) struct RunNotes {
     /// For each kernel that a fused variant generated, the indices of the graph nodes that it
     /// computes.
     pub groups: Vec<Vec<usize>>,
-    /// The outputs of an emulated CUDA kernel with its threads run in other orders, if atomics made
-    /// them differ from the first. They must be within tolerance too.
+    /// The outputs of an emulated CUDA kernel with its threads run in another order, if it uses
+    /// atomics. They must be within tolerance too.
     pub other_orders: Vec<Vec<HostTensor>>,
     /// True if the emulator has shown that a second run would give the same bits, since there was no
     /// race and no atomic operation.

@@ -32,8 +32,7 @@ impl Fused {
         Self { processor: Some(Processor::Device), ..Self::cpu() }
     }
 
-    /// The variant `fused_gpu_emulated`, which needs the `cuda-emulator` feature and a C++
-    /// compiler.
+    /// The variant `fused_gpu_emulated`, which needs the `cuda-emulator` feature and nvcc.
     pub fn gpu_emulated() -> Self {
         Self { processor: Some(Processor::Emulator), ..Self::cpu() }
     }
