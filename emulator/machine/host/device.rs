@@ -14,7 +14,8 @@ const VERSION: c_int = 13_000;
 export!(
     cudaDeviceSynchronize | cudaStreamSynchronize | cudaStreamQuery | cudaStreamWaitEvent | cudaStreamDestroy
         | cudaEventRecord | cudaEventRecordWithFlags | cudaEventSynchronize | cudaEventQuery | cudaEventDestroy
-        | cudaGetLastError | cudaPeekAtLastError | cudaFuncSetCacheConfig | cudaDeviceSetCacheConfig: () { SUCCESS }
+        | cudaGetLastError | cudaPeekAtLastError
+        | cudaFuncSetCacheConfig | cudaDeviceSetCacheConfig: () { SUCCESS }
 );
 
 export!(
@@ -27,9 +28,11 @@ export!(cudaStreamIsCapturing: (_stream: usize, status: Out<'_, c_int>) { answer
 export!(cudaGetDeviceCount: (count: Out<'_, c_int>) { answer(count, 1) });
 export!(cudaDriverGetVersion | cudaRuntimeGetVersion: (version: Out<'_, c_int>) { answer(version, VERSION) });
 
-export!(cudaSetDevice: (number: c_int) {
-    with_device(|_, _| if number == 0 { Ok(()) } else { Err(Fault::error(format!("the emulator has no device {number}"))) })
-});
+#[unsafe(no_mangle)]
+extern "C" fn cudaSetDevice(number: c_int) -> Status {
+    let absent = || Fault::error(format!("the emulator has no device {number}"));
+    with_device(|_, _| if number == 0 { Ok(()) } else { Err(absent()) })
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetErrorString(status: Status) -> *const c_char {
@@ -69,13 +72,14 @@ fn attribute(card: &Card, attribute: c_int) -> Option<usize> {
     })
 }
 
-export!(cudaDeviceGetAttribute: (out: Out<'_, c_int>, number: c_int) {
+#[unsafe(no_mangle)]
+extern "C" fn cudaDeviceGetAttribute(out: Out<'_, c_int>, number: c_int) -> Status {
+    let unknown = || Fault::error(format!("the emulator lacks the device attribute {number}"));
     with_device(|device, _| {
-        let value = attribute(&device.card, number).ok_or_else(|| Fault::error(format!("the emulator lacks the device attribute {number}")))?;
-        answer(out, value as c_int);
+        answer(out, attribute(&device.card, number).ok_or_else(unknown)? as c_int);
         Ok(())
     })
-});
+}
 
 /// Finds a function of the driver. The only one here is `cuTensorMapEncodeTiled`.
 ///
@@ -97,15 +101,28 @@ unsafe fn entry_point(
     }
 }
 
-export!(cudaGetDriverEntryPoint: (name: *const c_char, function: Out<'_, usize>, _flags: u64, status: Out<'_, c_int>) {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaGetDriverEntryPoint(
+    name: *const c_char,
+    function: Out<'_, usize>,
+    _flags: u64,
+    status: Out<'_, c_int>,
+) -> Status {
     // SAFETY: the runtime's API asks the same of its caller.
     unsafe { entry_point(name, function, status) }
-});
+}
 
-export!(cudaGetDriverEntryPointByVersion: (name: *const c_char, function: Out<'_, usize>, _version: c_uint, _flags: u64, status: Out<'_, c_int>) {
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cudaGetDriverEntryPointByVersion(
+    name: *const c_char,
+    function: Out<'_, usize>,
+    _version: c_uint,
+    _flags: u64,
+    status: Out<'_, c_int>,
+) -> Status {
     // SAFETY: the runtime's API asks the same of its caller.
     unsafe { entry_point(name, function, status) }
-});
+}
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cuTensorMapEncodeTiled(

@@ -94,12 +94,13 @@ impl Configuration {
                 .unwrap_or(Card::DEFAULT_SHARED_BYTES.saturating_sub(kernel.shared.static_bytes));
             if self.shared_bytes > limit {
                 return Err(Fault::error(format!(
-                    "a device refuses to launch `{name}` with {} bytes of dynamic shared memory: more than {limit} needs `cudaFuncSetAttribute`",
+                    "a device refuses to launch `{name}` with {} bytes of dynamic shared memory: \
+                     more than {limit} needs `cudaFuncSetAttribute`",
                     self.shared_bytes
                 )));
             }
-            // SAFETY: the caller promises it.
             let copy = |(at, bytes): (usize, &std::ops::Range<usize>)| {
+                // SAFETY: the caller promises it.
                 unsafe { std::slice::from_raw_parts(*arguments.add(at), bytes.len()) }.to_vec()
             };
             let arguments = &Vec::from_iter(kernel.parameters.iter().enumerate().map(copy));
@@ -150,7 +151,13 @@ extern "C" fn __cudaGetKernel(handle: Out<'_, usize>, stub: usize) -> Status {
 macro_rules! launchers {
     ($($name:ident: $is_cooperative:literal),*) => {$(
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(stub: usize, grid: Dim3, block: Dim3, arguments: Arguments, shared_bytes: usize) -> Status {
+        unsafe extern "C" fn $name(
+            stub: usize,
+            grid: Dim3,
+            block: Dim3,
+            arguments: Arguments,
+            shared_bytes: usize,
+        ) -> Status {
             // SAFETY: the runtime's API asks the same of its caller.
             unsafe { Configuration::new(grid, block, shared_bytes).launch(stub, arguments, $is_cooperative) }
         }

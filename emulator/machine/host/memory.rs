@@ -42,7 +42,9 @@ fn allocate(
     })
 }
 
-export!(cudaMalloc | cudaMallocAsync: (out: Out<'_, u64>, bytes: usize) { allocate(out, bytes, GlobalMemory::allocate) });
+export!(cudaMalloc | cudaMallocAsync: (out: Out<'_, u64>, bytes: usize) {
+    allocate(out, bytes, GlobalMemory::allocate)
+});
 
 export!(cudaMallocHost | cudaHostAlloc | cudaMallocManaged: (out: Out<'_, u64>, bytes: usize) {
     allocate(out, bytes, GlobalMemory::share_with_host)
@@ -50,14 +52,16 @@ export!(cudaMallocHost | cudaHostAlloc | cudaMallocManaged: (out: Out<'_, u64>, 
 
 export!(cudaHostGetDevicePointer: (out: Out<'_, u64>, address: u64) { answer(out, address) });
 
+fn free(memory: &mut GlobalMemory, address: u64) -> Result<(), Fault> {
+    let is_own = memory.nearest(address).is_some_and(|buffer| buffer.role == Role::Scratch);
+    if address == 0 || is_own && memory.remove(address).is_some() {
+        return Ok(());
+    }
+    Err(Fault::memory(format!("host code frees {address:#x}, which it has not allocated")))
+}
+
 export!(cudaFree | cudaFreeAsync | cudaFreeHost: (address: u64) {
-    with_device(|device, _| {
-        let is_own = device.memory.nearest(address).is_some_and(|buffer| buffer.role == Role::Scratch);
-        match address == 0 || is_own && device.memory.remove(address).is_some() {
-            true => Ok(()),
-            false => Err(Fault::memory(format!("host code frees address {address:#x}, which is not that of its own allocation"))),
-        }
-    })
+    with_device(|device, _| free(&mut device.memory, address))
 });
 
 /// The `length` bytes at an address, which may be the device's or the host's.
@@ -130,7 +134,9 @@ export!(cudaMemcpy | cudaMemcpyAsync: (to: u64, from: u64, bytes: usize) {
     unsafe { copy((to, 0), (from, 0), bytes, 1) }
 });
 
-export!(cudaMemcpy2D | cudaMemcpy2DAsync: (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: usize, rows: u64) {
+export!(cudaMemcpy2D | cudaMemcpy2DAsync: (
+    to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: usize, rows: u64
+) {
     // SAFETY: the runtime's API asks the same of its caller.
     unsafe { copy((to, to_pitch), (from, from_pitch), width, rows) }
 });

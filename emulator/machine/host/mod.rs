@@ -133,10 +133,9 @@ fn watch(limit: Duration) {
 /// # Safety
 /// `pointer` must be null or a C string.
 unsafe fn text(pointer: *const c_char) -> String {
-    // SAFETY: the caller promises it.
     if pointer.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
+        return String::new();
     }
+    // SAFETY: the caller promises it.
+    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into()
 }

@@ -154,7 +154,9 @@ impl BulkCopy {
             | (Side::Tile(target, _), Side::Tile(source, _)) => {
                 let bytes = self.bytes.map_or(0, |slot| context.warp.registers.get(slot, lane));
                 if !bytes.is_multiple_of(16) || bytes > MAX_BYTES {
-                    return Err(context.memory_fault(lane, &format!("a bulk copy of {bytes} bytes: it needs a multiple of 16 that fits shared memory")));
+                    let rule = "it needs a multiple of 16 that fits shared memory";
+                    let text = format!("a bulk copy of {bytes} bytes: {rule}");
+                    return Err(context.memory_fault(lane, &text));
                 }
                 let pieces = |start: u64| {
                     (0..bytes).step_by(16).map(|offset| Some(start.wrapping_add(offset))).collect()
@@ -198,7 +200,8 @@ impl BulkCopy {
             || self.mbarrier.is_none() && corner.iter().any(|&at| at < 0)
         {
             let text = format!(
-                "a tensor copy at {corner:?}: a tile must start at a multiple of 16 bytes, and a store not below 0"
+                "a tensor copy at {corner:?}: a tile must start at a multiple of 16 bytes, \
+                 and a store not below 0"
             );
             return Err(context.memory_fault(lane, &text));
         }

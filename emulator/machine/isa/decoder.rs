@@ -24,7 +24,10 @@ pub struct Decoder<'a> {
 /// lanes vectorises, so the function runs on inactive lanes too and must not panic.
 macro_rules! map {
     ($name:ident: $($operand:ident: $type:ident),*) => {
-        pub fn $name<$($type: Value,)* R: Value>(&mut self, f: impl Fn($($type),*) -> R + Send + Sync + 'static) -> Decoded {
+        pub fn $name<$($type: Value,)* R: Value>(
+            &mut self,
+            f: impl Fn($($type),*) -> R + Send + Sync + 'static,
+        ) -> Decoded {
             let result = self.result(R::TYPE)?.index;
             $(let $operand = self.source($type::TYPE)?.index;)*
             Ok(Action::compute(move |registers, active| {

@@ -84,8 +84,10 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
 }
 
 fn general(d: &mut Decoder<'_>, form: FloatForm, rounding: Rounding) -> Decoded {
+    /// Writes an operation as a multiply-add, given a zero that changes nothing.
+    type Terms = fn([f64; 3], f64) -> [f64; 3];
     let (format, zero) = (form.format, exact::neutral_zero(rounding).into());
-    let (count, terms): (_, fn([f64; 3], f64) -> [f64; 3]) = match d.opcode {
+    let (count, terms): (_, Terms) = match d.opcode {
         "add" => (2, |[a, b, _], _| [a, 1.0, b]),
         "sub" => (2, |[a, b, _], _| [a, 1.0, -b]),
         "mul" => (2, |[a, b, _], zero| [a, b, zero]),

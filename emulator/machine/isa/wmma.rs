@@ -4,7 +4,7 @@
 
 use super::fragments::{self, Fragment, Role, Shape};
 use super::{Decoded, Decoder, UNKNOWN, mma, require};
-use crate::lanes::{self, ALL, WARP};
+use crate::lanes::{ALL, WARP};
 use crate::memory::{Payload, Request};
 use crate::numbers::Format;
 use crate::ptx::Type;
@@ -13,6 +13,9 @@ const F16: Type = Type::Float(Format::F16);
 
 /// An operand in `f16` has this many registers whatever its shape, so its elements may repeat.
 const F16_REGISTERS: usize = 8;
+
+const MISALIGNED: &str = "a misaligned matrix: all lanes must give one address and one stride, \
+                          both multiples of 16 bytes";
 
 pub fn decode(d: &mut Decoder<'_>) -> Decoded {
     d.all_of("sync aligned")?;
@@ -60,18 +63,21 @@ fn transfer(d: &mut Decoder<'_>, shape: Shape, is_load: bool) -> Decoded {
         d.source(Type::B32)?
     };
     d.whole_warp(move |context| {
-        let (starts, strides, size) = (address.generic(&context.warp.registers), context.warp.registers.read(stride), ty.bytes());
-        if starts != [starts[0]; WARP] || strides != [strides[0]; WARP] || (starts[0] | (strides[0] * size as u64)) % 16 != 0 {
-            return Err(context.memory_fault(0, "a misaligned matrix: all lanes must give one address and one stride, both multiples of 16 bytes"));
+        let (registers, size) = (&context.warp.registers, ty.bytes());
+        let (starts, strides) = (address.generic(registers), registers.read(stride));
+        let is_uniform = starts == [starts[0]; WARP] && strides == [strides[0]; WARP];
+        if !is_uniform || !(starts[0] | (strides[0] * size as u64)).is_multiple_of(16) {
+            return Err(context.memory_fault(0, MISALIGNED));
         }
-        let mut loaded = vec![];
+        let (mut loaded, columns) = (vec![], fragment.columns as u64);
         for (at, positions) in fragment.positions.iter().enumerate() {
-            let addresses = lanes::row(|lane| {
-                let (row, column) = (u64::from(positions[lane]) / fragment.columns as u64, u64::from(positions[lane]) % fragment.columns as u64);
+            let addresses = positions.map(u64::from).map(|position| {
+                let (row, column) = (position / columns, position % columns);
                 let (outer, inner) = if is_row_major { (row, column) } else { (column, row) };
                 starts[0].wrapping_add((outer * strides[0] + inner) * size as u64)
             });
-            let (request, mut payload) = (Request::new(address.space, &addresses, ALL, size), Payload::default());
+            let (request, mut payload) =
+                (Request::new(address.space, &addresses, ALL, size), Payload::default());
             if is_load {
                 context.load(request, &mut payload)?;
                 loaded.push(payload.element(0, size));

@@ -106,7 +106,10 @@ fn sources_of<'a>(
     operands: impl Iterator<Item = &'a Operand<'a>>,
     is_followed: impl Fn(&str) -> bool,
 ) -> Vec<bool> {
-    let is_named = |instruction: &&Instruction<'_>| matches!(&instruction.operands[..], [address @ Operand::Memory(_), _] if instruction.opcode == "st" && address.registers().is_empty());
+    let is_named = |instruction: &&Instruction<'_>| match &instruction.operands[..] {
+        [address, _] => instruction.opcode == "st" && address.registers().is_empty(),
+        _ => false,
+    };
     let named_stores = Vec::from_iter(body.instructions.iter().filter(is_named));
     let mut inputs_of = vec![vec![]; body.registers.len()];
     for instruction in

@@ -300,36 +300,6 @@ impl<'a> Context<'a, '_> {
         }
     }
 
-    fn load_local(&mut self, part: &Part, into: &mut Payload) -> Checked<Mask> {
-        let (mut unwritten, pattern, kernel) = (0, self.filler().to_le_bytes(), self.grid.kernel);
-        for lane in lanes::each(part.lanes) {
-            let stack = self.warp.stack(part.thread(lane));
-            if !stack.is_in_bounds(kernel, part.bytes(lane)) {
-                return Err((lane, Violation::OutOfBounds));
-            }
-            let number = part.bytes(lane).rev().fold(0, |number, at| {
-                unwritten |= Mask::from(stack.get(at).is_none()) << lane;
-                number << 8 | u128::from(stack.get(at).unwrap_or(pattern[at % 2]))
-            });
-            into.set(lane, number);
-        }
-        Ok(unwritten)
-    }
-
-    fn store_local(&mut self, part: &Part, values: &Payload) -> Checked<bool> {
-        let (mut has_changed, kernel) = (false, self.grid.kernel);
-        for lane in lanes::each(part.lanes) {
-            let stack = self.warp.stack(part.thread(lane));
-            if !stack.is_in_bounds(kernel, part.bytes(lane)) {
-                return Err((lane, Violation::OutOfBounds));
-            }
-            for (old, new) in stack.bytes_mut(part.bytes(lane)).iter_mut().zip(values.bytes(lane)) {
-                has_changed |= old.replace(new) != Some(new);
-            }
-        }
-        Ok(has_changed)
-    }
-
     #[cold]
     fn misaligned(&self, request: &Request<'_>, lanes: Mask) -> Stop {
         let Request { addresses, size, .. } = *request;
@@ -366,7 +336,8 @@ impl<'a> Context<'a, '_> {
             Violation::Stale => {
                 let place = self.describe_address(address);
                 let text = format!(
-                    "a read of {place} that may be stale: the launch has written it, but `__ldg` or `const __restrict__` says that it does not"
+                    "a read of {place} that may be stale: the launch has written it, \
+                     but `__ldg` or `const __restrict__` says that it does not"
                 );
                 self.memory_fault(thread, &text)
             }

@@ -1,7 +1,11 @@
 //! The stack of one thread: its local variables, and the calls that it is in.
 
-use crate::link::{Kernel, Routine};
+use super::{Checked, Part, Payload, Violation};
+use crate::lanes::{self, Mask};
+use crate::link::{Kernel, Place, Routine};
+use crate::run::Context;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The size of a thread's stack in bytes, which is the most that a device gives it.
 pub const MAX_STACK_BYTES: usize = 512 << 10;
@@ -25,7 +29,7 @@ pub struct Call {
     /// The function's registers from before the call, if the call is recursive.
     pub saved: Vec<u64>,
     /// Where the caller wants each result.
-    pub results: std::sync::Arc<[crate::link::Place]>,
+    pub results: Arc<[Place]>,
 }
 
 impl LocalMemory {
@@ -74,5 +78,39 @@ impl LocalMemory {
             self.bytes.resize(bytes.end, None);
         }
         &mut self.bytes[bytes]
+    }
+}
+
+impl Context<'_, '_> {
+    /// Returns the lanes that read unwritten bytes.
+    pub(super) fn load_local(&mut self, part: &Part, into: &mut Payload) -> Checked<Mask> {
+        let (mut unwritten, pattern, kernel) = (0, self.filler().to_le_bytes(), self.grid.kernel);
+        for lane in lanes::each(part.lanes) {
+            let stack = self.warp.stack(part.thread(lane));
+            if !stack.is_in_bounds(kernel, part.bytes(lane)) {
+                return Err((lane, Violation::OutOfBounds));
+            }
+            let number = part.bytes(lane).rev().fold(0, |number, at| {
+                unwritten |= Mask::from(stack.get(at).is_none()) << lane;
+                number << 8 | u128::from(stack.get(at).unwrap_or(pattern[at % 2]))
+            });
+            into.set(lane, number);
+        }
+        Ok(unwritten)
+    }
+
+    /// Returns true if that changed anything.
+    pub(super) fn store_local(&mut self, part: &Part, values: &Payload) -> Checked<bool> {
+        let (mut has_changed, kernel) = (false, self.grid.kernel);
+        for lane in lanes::each(part.lanes) {
+            let stack = self.warp.stack(part.thread(lane));
+            if !stack.is_in_bounds(kernel, part.bytes(lane)) {
+                return Err((lane, Violation::OutOfBounds));
+            }
+            for (old, new) in stack.bytes_mut(part.bytes(lane)).iter_mut().zip(values.bytes(lane)) {
+                has_changed |= old.replace(new) != Some(new);
+            }
+        }
+        Ok(has_changed)
     }
 }

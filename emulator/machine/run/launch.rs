@@ -147,7 +147,8 @@ impl KernelLaunch<'_> {
         } else if static_bytes.saturating_add(shared_bytes) > card.shared_bytes {
             let limit = card.shared_bytes;
             format!(
-                "with {static_bytes} bytes of static and {shared_bytes} of dynamic shared memory: the limit is {limit}"
+                "with {static_bytes} bytes of static and {shared_bytes} of dynamic shared memory: \
+                 the limit is {limit}"
             )
         } else if let Some(cluster) = cluster.filter(|&cluster| !is_tiled(cluster)) {
             format!(

@@ -44,7 +44,8 @@ impl Compilation<'_> {
     fn arguments(&self) -> Vec<String> {
         let (code, real) = (self.card.virtual_name(), self.card);
         // The linker drops the host functions that are not called, so their libraries are not needed.
-        let library = "-shared --no-compress -Xcompiler -fPIC,-fvisibility=hidden,-ffunction-sections,-fdata-sections \
+        let library = "-shared --no-compress \
+                       -Xcompiler -fPIC,-fvisibility=hidden,-ffunction-sections,-fdata-sections \
                        -Xlinker --gc-sections,-z,lazy";
         let kind = match (self.is_library, self.card.is_emulated) {
             (false, _) => format!("-ptx -arch={code}"),

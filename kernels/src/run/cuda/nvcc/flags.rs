@@ -34,8 +34,9 @@ const WITH_VALUE: [(&str, &str); 15] = [
 ];
 
 /// The flags of a project's build that choose what nvcc outputs, which is not theirs to choose here.
-const OF_THE_OUTPUT: &str = "-c --compile -dc --device-c -ptx --ptx -cubin --cubin -fatbin --fatbin -MD -MMD -MP \
-    --generate-dependencies-with-compile -rdc=true --relocatable-device-code=true -dlto";
+const OF_THE_OUTPUT: &str = "-c --compile -dc --device-c -ptx --ptx -cubin --cubin \
+    -fatbin --fatbin -MD -MMD -MP --generate-dependencies-with-compile \
+    -rdc=true --relocatable-device-code=true -dlto";
 
 /// One entry of a `compile_commands.json`.
 #[derive(Deserialize)]

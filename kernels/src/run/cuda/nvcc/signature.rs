@@ -20,14 +20,16 @@ pub(super) fn definitions(names: &[&str], is_host: bool) -> String {
         let address = address(name);
         let entry = match is_host {
             true => format!(
-                "extern \"C\" [[gnu::visibility(\"default\")]] int parity_function_{at}(void **all) {{ return parity::call({address}, all); }}"
+                "extern \"C\" [[gnu::visibility(\"default\")]] int parity_function_{at}(void **all) \
+                 {{ return parity::call({address}, all); }}"
             ),
             false => format!("__device__ auto parity_function_{at} = {address};"),
         };
         // The compiler quotes this line if the name is wrong.
         _ = writeln!(
             text,
-            "#line 1 \"the launch\"\n{entry}\n__device__ parity::Signature<decltype({address})> parity_signature_{at};"
+            "#line 1 \"the launch\"\n{entry}\n\
+             __device__ parity::Signature<decltype({address})> parity_signature_{at};"
         );
     }
     text

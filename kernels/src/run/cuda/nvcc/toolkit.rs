@@ -64,7 +64,8 @@ fn from_cache(toolchain: &Toolchain) -> Result<PathBuf> {
         .flatten()
     else {
         bail!(
-            "nvcc was not found, and there is no cache to install it in: name a toolkit in CUDA_HOME, or a writable folder in PARITY_CACHE"
+            "nvcc was not found, and there is no cache to install it in: \
+             name a toolkit in CUDA_HOME, or a writable folder in PARITY_CACHE"
         );
     };
     let (folder, mut failure) =
@@ -76,7 +77,8 @@ fn from_cache(toolchain: &Toolchain) -> Result<PathBuf> {
             Ok(()) => Ok(folder),
             Err(reason) => {
                 let error = Error::new(format_args!(
-                    "nvcc was not found, and installing it failed. Name a CUDA toolkit in CUDA_HOME, or run this with a network:\n\
+                    "nvcc was not found, and installing it failed. \
+                     Name a CUDA toolkit in CUDA_HOME, or run this with a network:\n\
                      {} {} {} {}\n{reason}",
                     toolchain.python.display(),
                     PIP.join(" "),
