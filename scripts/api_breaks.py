@@ -32,9 +32,22 @@ def declarations(page: Path) -> dict[str, str]:
     """The item of a rustdoc page, its members and its trait implementations, each with its name."""
     text = page.read_text().partition('id="blanket-implementations"')[0].partition('id="implementors"')[0]
     item = page.stem.partition(".")[2]
-    members = re.findall(r'<(?:section|span) id="[\w-]+?[.-](\w+)[^"]*"[^>]*>(.*?</(?:h3|h4|code)>)', text, re.DOTALL)
+    kinds = "impl|method|tymethod|variant|structfield|associatedtype|associatedconstant"
+    members = re.findall(rf'<(?:section|span) id="(?:{kinds})[.-](\w+)[^"]*"[^>]*>(.*?</(?:h3|h4|code)>)', text, re.S)
     whole = re.findall(r'<pre class="rust item-decl">.*?</pre>', text, re.DOTALL) if page.name.startswith("fn.") else []
-    return {plain(source): name for name, source in [(item, item), *((item, source) for source in whole), *members]}
+    found = {plain(source): name for name, source in [(item, item), *((item, source) for source in whole), *members]}
+    # On a type's page, a trait fixes the signatures of its methods, and `Freeze` is not stable. Rustdoc
+    # leaves out the implementations for other types, as in `1.0 - x`, if the type is re-exported.
+    skipped = rf"fn |impl.*Freeze for |impl.*\bfor (?!(&'?\w* ?)?{item}\b)"
+    kept = {text: name for text, name in found.items() if page.name.startswith("trait.") or not re.match(skipped, text)}
+    return {with_bounds_last(re.sub(r"\bSelf\b", item, text)): name for text, name in kept.items()}
+
+
+def with_bounds_last(declaration: str) -> str:
+    """Moves the bound of a lone type parameter to a `where` clause, as rustdoc does for a re-exported item."""
+    found = re.match(r"(impl|.*?\bfn \w+)<(\w+):((?:[^<>,]|<[^<>]*>)+)>(.*)", declaration)
+    moved = f"{found[1]}<{found[2]}>{found[4]} where {found[2]}:{found[3]}" if found else declaration
+    return re.sub(r" ?\bwhere\b", " where", moved)
 
 
 def plain(source: str) -> str:

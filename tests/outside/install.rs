@@ -63,7 +63,8 @@ fn from_packages() {
         "\n[patch.crates-io]\n{}",
         ["", "-emulator", "-kernels", "-macros"].map(patch).concat()
     );
-    example(&folder.path().join("my-crate"), &format!("version = {version:?}"), &patches);
+    let source = format!("version = {version:?}, features = [\"cuda-emulator\"]");
+    example(&folder.path().join("my-crate"), &source, &patches);
 }
 
 #[test]

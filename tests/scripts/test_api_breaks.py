@@ -59,6 +59,12 @@ class ApiBreaks(unittest.TestCase):
         self.assertFalse(self.accepts(changelog(), "semver", output="error: could not compile"))
         self.assertFalse(self.accepts_pages(changelog(), None, None))
 
+    def test_a_type_that_moved_to_another_crate_is_no_break(self):
+        old = method("pub fn run&lt;T: Into&lt;f64&gt;&gt;(x: T) -&gt; Self")
+        moved = "pub fn run&lt;T&gt;(x: T) -&gt; Engine where T: Into&lt;{}&gt;,"
+        self.assertTrue(self.accepts_pages(changelog(), old, method(moved.format("f64"))))
+        self.assertFalse(self.accepts_pages(changelog(), old, method(moved.format("f32"))))
+
     def test_a_changed_type_is_a_break_and_a_renamed_parameter_is_not(self):
         old = method("pub fn run(self, n: usize)")
         self.assertTrue(self.accepts_pages(changelog(), old, method("pub fn run(\n self,\n count: usize,\n)")))

@@ -9,7 +9,8 @@ use tensor_parity_python::{OnnxRuntime, Torch};
 implements! {
     Model => [Clone, Debug];
     Command => [Clone, Debug, Backend];
-    Torch, OnnxRuntime => [Copy, Debug, Backend];
+    Torch => [Copy, Debug, Backend];
+    OnnxRuntime => [Clone, Debug, Backend];
 }
 
 #[parity_test(variants(), backends(engine = Command::new("false")))]

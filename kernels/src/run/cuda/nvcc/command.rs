@@ -54,7 +54,8 @@ impl Compilation<'_> {
             }
             (true, false) => format!("{library} -gencode arch={code},code=[{code},{real}]"),
         };
-        let common = "-lineinfo --expt-relaxed-constexpr --extended-lambda --disable-warnings";
+        let common =
+            "-std=c++17 -lineinfo --expt-relaxed-constexpr --extended-lambda --disable-warnings";
         let ours = kind.split_whitespace().chain(common.split(' ')).map(String::from);
         ours.chain(self.flags.for_nvcc.iter().cloned()).collect()
     }
