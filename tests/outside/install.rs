@@ -59,12 +59,16 @@ fn from_packages() {
         );
     }
     let patch = |part| format!("tensor-parity{part} = {{ path = {:?} }}\n", unpacked(part));
-    let patches = format!(
-        "\n[patch.crates-io]\n{}",
-        ["", "-emulator", "-kernels", "-macros"].map(patch).concat()
-    );
-    let source = format!("version = {version:?}, features = [\"cuda-emulator\"]");
-    example(&folder.path().join("my-crate"), &source, &patches);
+    let patches =
+        format!("\n[patch.crates-io]\n{}", ["", "-kernels", "-macros"].map(patch).concat());
+    let user = folder.path().join("my-crate");
+    let project = example(&user, &format!("version = {version:?}"), &patches);
+
+    // The emulator's package has to hold the sources that its build script compiles.
+    let manifest = fs::read_to_string(user.join("Cargo.toml")).unwrap();
+    fs::write(user.join("Cargo.toml"), manifest + &patch("-emulator")).unwrap();
+    let test = "cargo test --features tensor-parity/cuda-emulator fused_gpu_emulated";
+    project.cargo(&format!("CARGO_NET_OFFLINE=false {test}")).succeeded().has("2 passed");
 }
 
 #[test]

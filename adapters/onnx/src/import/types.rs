@@ -8,7 +8,7 @@ use tensor_parity::{DType, Error, Fill};
 /// The declared dtype of a value, and its dimensions if the model states them.
 fn declared(info: &proto::ValueInfoProto) -> Result<(DType, Option<&[proto::Dimension]>), Error> {
     let Some(kind) = info.kind.as_ref().and_then(|kind| kind.tensor.as_ref()) else {
-        bail!("only tensor values are supported");
+        bail!("a value other than a tensor is not supported");
     };
     Ok((tensor::dtype(kind.elem_type)?, kind.shape.as_ref().map(|shape| &shape.dim[..])))
 }
