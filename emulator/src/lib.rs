@@ -9,7 +9,7 @@ mod wire;
 
 pub use job::{Argument, Buffer, Fault, Inspection, Job, Launch, Module, Outcome, Role, Settings};
 
-use job::{Filler, Question, Reply};
+use job::{Filler, Question, Reply, UndefinedValue};
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -48,8 +48,9 @@ pub fn run(program: &Path, job: &Job) -> Result<Outcome, Fault> {
     else {
         return Ok(outcome);
     };
-    let suspects = undefined.iter().take(MAX_SUSPECTS).filter(|_| undefined.len() > 1);
-    let culprit = suspects.into_iter().find(|value| changes_result(pattern, Some(value.line)));
+    let matters =
+        |value: &&UndefinedValue| undefined.len() == 1 || changes_result(pattern, Some(value.line));
+    let culprit = undefined.iter().take(MAX_SUSPECTS).find(matters);
     Err(Fault::memory(format!("the result depends on {}", culprit.unwrap_or(first).description)))
 }
 

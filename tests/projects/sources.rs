@@ -64,8 +64,6 @@ pub const DEEPSPEED: Project = Project {
     flags: "-DBF16_AVAILABLE",
 };
 
-pub const AUTOGPTQ: Project = Project { folder: "autogptq", include_dirs: &[], flags: "" };
-
 pub const TORCH_SCATTER: Project = Project {
     folder: "torch-scatter",
     include_dirs: &["torch-scatter"],
@@ -73,7 +71,7 @@ pub const TORCH_SCATTER: Project = Project {
 };
 
 #[allow(dead_code, reason = "only the survey takes a project by name")]
-pub const PROJECTS: [(&str, Project); 9] = [
+pub const PROJECTS: [(&str, Project); 8] = [
     ("candle", CANDLE),
     ("ggml", GGML),
     ("vllm", VLLM),
@@ -81,7 +79,6 @@ pub const PROJECTS: [(&str, Project); 9] = [
     ("cutlass", CUTLASS),
     ("flashinfer", FLASHINFER),
     ("deepspeed", DEEPSPEED),
-    ("autogptq", AUTOGPTQ),
     ("torch-scatter", TORCH_SCATTER),
 ];
 

@@ -5,7 +5,7 @@ use super::{Action, Decoded, Decoder, UNKNOWN, require};
 use crate::lanes::{self, ALL, Mask};
 use crate::numbers::{Format, Rounding, fast};
 use crate::ptx::Type;
-use crate::registers::{Condition, Registers, Slot, Value};
+use crate::registers::{Condition, Registers, Slot, Value, Word};
 
 /// Compares two operands in every lane. A pair gives a mask for each half, and any other type gives
 /// the result and its complement.
@@ -64,7 +64,6 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
             }))
         }
         "set" => set(d, ty),
-        // Any type of the right size will do, except that a constant is read by the type.
         "selp" => {
             let (result, a, b, condition) =
                 (d.result(ty)?, d.source(ty)?, d.source(ty)?, d.operand()?);
@@ -91,11 +90,7 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
     }
 }
 
-fn select<W: crate::registers::Word>(
-    result: Slot,
-    [a, b]: [Slot; 2],
-    condition: Condition,
-) -> Action {
+fn select<W: Word>(result: Slot, [a, b]: [Slot; 2], condition: Condition) -> Action {
     let [a, b] = if condition.is_negated { [b, a] } else { [a, b] };
     Action::compute(move |registers, active| {
         let (a, b, takes_a) = (

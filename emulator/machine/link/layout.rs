@@ -20,6 +20,8 @@ pub fn packed(variables: &[Variable]) -> Vec<Range<usize>> {
 #[derive(Default)]
 pub struct Frame {
     pub variables: Vec<Range<usize>>,
+    /// The end of the last variable and of the gap after it.
+    end: usize,
 }
 
 impl Frame {
@@ -29,18 +31,14 @@ impl Frame {
     pub fn add(&mut self, variable: &Variable) -> Range<usize> {
         // A parameter of a call is only ever accessed by its name.
         let gap = if variable.space == Space::Local { Self::GAP } else { 0 };
-        let start = (self.end() + gap).next_multiple_of(variable.alignment.max(16));
+        let start = (self.end + gap).next_multiple_of(variable.alignment.max(16));
         self.variables.push(start..start + variable.bytes);
-        self.variables.push(start + variable.bytes + gap..start + variable.bytes + gap);
+        self.end = start + variable.bytes + gap;
         start..start + variable.bytes
     }
 
-    fn end(&self) -> usize {
-        self.variables.last().map_or(0, |last| last.end)
-    }
-
     pub fn bytes(&self) -> Result<usize, Fault> {
-        match self.end() {
+        match self.end {
             end @ 0..=crate::memory::MAX_STACK_BYTES => Ok((end + 1).next_multiple_of(Self::GAP)),
             end => Err(Fault::error(format!(
                 "a device refuses a function with {end} bytes of local memory"

@@ -90,7 +90,9 @@ impl Device {
             }
         };
         self.findings.append(findings);
-        workspace.map(|address| self.memory.remove(address));
+        if let Some(address) = workspace {
+            self.memory.remove(address);
+        }
         Ok(())
     }
 }
