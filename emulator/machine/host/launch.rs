@@ -89,9 +89,7 @@ impl Configuration {
         with_device(|device, registry| {
             let (module, registered) = registry.kernel(stub)?;
             let (kernel, name) = (module.kernel(&registered.symbol)?, &registered.name());
-            let limit = registered
-                .shared_limit
-                .unwrap_or(Card::DEFAULT_SHARED_BYTES.saturating_sub(kernel.shared.static_bytes));
+            let limit = registered.max_dynamic_shared_bytes(kernel.shared.static_bytes);
             if self.shared_bytes > limit {
                 return Err(Fault::error(format!(
                     "a device refuses to launch `{name}` with {} bytes of dynamic shared memory: \
@@ -220,9 +218,7 @@ extern "C" fn cudaFuncGetAttributes(out: Out<'_, KernelAttributes>, stub: usize)
                 ptx_version: module.ptx.target as c_int,
                 binary_version: device.card.architecture as c_int,
                 caches_in_l1: 0,
-                max_dynamic_shared_bytes: registered
-                    .shared_limit
-                    .unwrap_or(Card::DEFAULT_SHARED_BYTES.saturating_sub(shared_bytes))
+                max_dynamic_shared_bytes: registered.max_dynamic_shared_bytes(shared_bytes)
                     as c_int,
             },
         );

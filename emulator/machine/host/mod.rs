@@ -13,6 +13,7 @@ mod memory;
 mod registry;
 
 use crate::job::{Fault, Launch};
+use crate::memory::little_endian;
 use crate::run::Device;
 use crate::serve;
 use registry::Registry;
@@ -109,10 +110,7 @@ pub fn call(
 
 /// Copies an argument to memory that is aligned for any C type.
 fn aligned(bytes: &[u8]) -> Vec<u128> {
-    bytes
-        .chunks(16)
-        .map(|part| part.iter().rev().fold(0, |word, &byte| word << 8 | u128::from(byte)))
-        .collect()
+    bytes.chunks(16).map(little_endian).collect()
 }
 
 /// Ends the job if host code runs for longer than `limit`. A launch holds the lock, and is not counted.

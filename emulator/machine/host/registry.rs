@@ -3,6 +3,7 @@
 use super::{Status, dlsym, text, with_device};
 use crate::job::Fault;
 use crate::link::LoadedModule;
+use crate::run::Card;
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null_mut;
@@ -38,6 +39,11 @@ impl Registry {
 }
 
 impl RegisteredKernel {
+    /// The most dynamic shared memory that a launch may ask for, beside the kernel's `static_bytes`.
+    pub fn max_dynamic_shared_bytes(&self, static_bytes: usize) -> usize {
+        self.shared_limit.unwrap_or(Card::DEFAULT_SHARED_BYTES.saturating_sub(static_bytes))
+    }
+
     /// The kernel's name in the source, without its template arguments and its parameters.
     pub fn name(&self) -> String {
         let Some(full) = demangled(&self.symbol) else { return self.symbol.clone() };

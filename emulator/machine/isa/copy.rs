@@ -7,7 +7,7 @@ use super::load_store::{cache_hints, cache_policy};
 use super::mbarrier::for_each_mbarrier;
 use super::{Action, Decoded, Decoder, UNKNOWN, require};
 use crate::lanes::{self, ALL, Mask};
-use crate::memory::{Payload, Request};
+use crate::memory::{Payload, Request, little_endian};
 use crate::ptx::{Space, Type};
 use crate::races::{Agent, Engine, Fact};
 use crate::run::Context;
@@ -103,10 +103,7 @@ fn copy(d: &mut Decoder<'_>) -> Decoded {
             }
             let bytes =
                 context.read_bytes(lane, source.space, sources[lane], lengths[lane] as usize)?;
-            payload.set(
-                lane,
-                bytes.iter().rev().fold(0, |number, &byte| number << 8 | u128::from(byte)),
-            );
+            payload.set(lane, little_endian(&bytes));
         }
         context.store(
             Request { agent, ..Request::new(target.space, &targets, active, size) },

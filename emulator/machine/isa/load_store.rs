@@ -4,7 +4,7 @@ use super::operands::Address;
 use super::{Action, Decoded, Decoder, Symbol, UNKNOWN, require};
 use crate::lanes::{self, Mask, Row, WARP};
 use crate::link::Purpose;
-use crate::memory::{PARAMETERS, Payload, Request};
+use crate::memory::{PARAMETERS, Payload, Request, little_endian};
 use crate::ptx::{Operand, Space, Type};
 use crate::races::{Scope, Strength};
 use crate::registers::{Registers, Slot};
@@ -182,7 +182,7 @@ fn load_argument(offset: usize, elements: Elements) -> Action {
         for (&slot, bytes) in
             elements.slots.iter().zip(context.grid.arguments[offset..].chunks(elements.ty.bytes()))
         {
-            let word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            let word = little_endian(bytes) as u64;
             context.warp.registers.write(slot, &[elements.ty.extend(word); WARP], active);
         }
         Ok(())

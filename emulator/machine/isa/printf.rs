@@ -1,5 +1,6 @@
 //! The device's `printf`. The host's C library formats each conversion, as it does for a card.
 
+use crate::memory::little_endian;
 use crate::run::{Context, Stop};
 use std::ffi::{CString, c_char, c_int};
 
@@ -36,7 +37,7 @@ pub fn print(
     let mut next = |context: &mut Context<'_, '_>, size: u64| {
         (arguments, count) = (arguments.wrapping_add(2 * size - 1) & !(size - 1), count + 1);
         let bytes = context.read_bytes(lane, None, arguments.wrapping_sub(size), size as usize)?;
-        Ok(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+        Ok(little_endian(&bytes) as u64)
     };
     let mut rest = &format[..];
     while let Some((before, after)) = rest.split_once('%') {

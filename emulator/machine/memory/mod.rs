@@ -11,7 +11,7 @@ mod shared;
 pub use access::Request;
 pub use global::{Allocation, GlobalMemory};
 pub use local::{Call, LocalMemory, MAX_STACK_BYTES};
-pub use payload::Payload;
+pub use payload::{Payload, little_endian};
 pub use shared::SharedMemory;
 
 use crate::races::Conflict;

@@ -80,16 +80,17 @@ impl Part {
     pub fn finds_zeros(&self, memory: &[u8]) -> bool {
         with_size!(self.size, N => {
             let (items, mut all) = (memory.as_chunks::<N>().0, 0);
-            self.offsets.iter().for_each(|&offset| all |= number(&items[offset as usize / N]));
+            self.offsets.iter().for_each(|&offset| all |= little_endian(&items[offset as usize / N]));
             all == 0
         })
     }
 }
 
+/// The number that up to 16 bytes of memory hold.
 #[inline(always)]
-fn number<const N: usize>(bytes: &[u8; N]) -> u128 {
+pub fn little_endian(bytes: &[u8]) -> u128 {
     let mut padded = [0; 16];
-    padded[..N].copy_from_slice(bytes);
+    padded[..bytes.len()].copy_from_slice(bytes);
     u128::from_le_bytes(padded)
 }
 
@@ -154,14 +155,15 @@ impl Payload {
     #[inline(always)]
     pub(super) fn broadcast(&mut self, bytes: &[u8]) {
         with_size!(bytes.len(), N => {
-            let number = number(&bytes.as_chunks::<N>().0[0]);
+            let number = little_endian(&bytes.as_chunks::<N>().0[0]);
             (0..N.div_ceil(4)).for_each(|at| self.0[at] = [(number >> (32 * at)) as u32; WARP]);
         })
     }
 
     #[inline(always)]
     pub(super) fn set_bytes<const N: usize>(&mut self, lane: usize, bytes: &[u8; N]) {
-        (0..N.div_ceil(4)).for_each(|at| self.0[at][lane] = (number(bytes) >> (32 * at)) as u32);
+        (0..N.div_ceil(4))
+            .for_each(|at| self.0[at][lane] = (little_endian(bytes) >> (32 * at)) as u32);
     }
 
     /// The first `N` of a lane's bytes.
