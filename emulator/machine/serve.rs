@@ -39,7 +39,7 @@ extern "C" fn parity_serve() {
     drop(request);
     match question {
         Some(Question::Run((job, filler))) => {
-            let mut reply = run(job, filler);
+            let mut reply = run(job.into_owned(), filler);
             reply
                 .iter_mut()
                 .for_each(|(outcome, _)| eprint!("{}", std::mem::take(&mut outcome.printed)));

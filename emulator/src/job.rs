@@ -2,6 +2,7 @@
 //! this file.
 
 use crate::wire::{wire_enum, wire_struct};
+use std::borrow::Cow;
 use std::fmt;
 
 /// A sequence of launches that share buffers.
@@ -164,9 +165,9 @@ pub(crate) struct UndefinedValue {
 }
 
 /// What the client asks of the machine.
-pub(crate) enum Question {
+pub(crate) enum Question<'a> {
     /// The answer is a [`Reply`].
-    Run((Job, Filler)),
+    Run((Cow<'a, Job>, Filler)),
     /// The answer is an [`Inspection`] of this PTX.
     Inspect(String),
 }
@@ -187,7 +188,7 @@ wire_struct! {
     Filler { pattern, only_line }
     UndefinedValue { line, description }
 }
-wire_enum!(Question { 0 => Run(run), 1 => Inspect(text) });
+wire_enum!(Question<'_> { 0 => Run(run), 1 => Inspect(text) });
 wire_enum!(Module { 0 => Ptx(text), 1 => Library(path) });
 wire_enum!(Role { 0 => Input, 1 => Output, 2 => InPlace, 3 => Scratch });
 wire_enum!(Argument { 0 => Buffer(position), 1 => Bytes(bytes) });

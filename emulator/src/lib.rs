@@ -10,6 +10,7 @@ mod wire;
 pub use job::{Argument, Buffer, Fault, Inspection, Job, Launch, Module, Outcome, Role, Settings};
 
 use job::{Filler, Question, Reply, UndefinedValue};
+use std::borrow::Cow;
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
@@ -63,12 +64,12 @@ pub fn inspect(program: &Path, ptx: &str) -> Inspection {
 }
 
 fn run_once(program: &Path, job: &Job, filler: Filler) -> Reply {
-    let ((outcome, undefined), printed) = ask(program, &Question::Run((job.clone(), filler)))?;
+    let ((outcome, undefined), printed) = ask(program, &Question::Run((Cow::Borrowed(job), filler)))?;
     Ok((Outcome { printed, ..outcome }, undefined))
 }
 
 /// Starts the machine, and returns its answer and what it has printed.
-fn ask<T: Wire>(program: &Path, question: &Question) -> Result<(T, String), Fault> {
+fn ask<T: Wire>(program: &Path, question: &Question<'_>) -> Result<(T, String), Fault> {
     let mut request = vec![];
     question.put(&mut request);
     let failed = |error| Fault::error(format!("cannot run the emulator: {error}"));

@@ -1,6 +1,8 @@
 //! The encoding of messages between the client and the machine. Both compile this file. They do not
 //! use serde, because the machine can have no dependencies (see build.rs).
 
+use std::borrow::Cow;
+
 pub(crate) trait Wire: Sized {
     fn put(&self, out: &mut Vec<u8>);
 
@@ -33,8 +35,8 @@ macro_rules! wire_struct {
 
 /// Implements [`Wire`] for an enum, given a tag for each variant.
 macro_rules! wire_enum {
-    ($name:ident $(<$($type:ident),*>)? { $($tag:literal => $variant:ident $(($field:ident))?),* }) => {
-        impl $(<$($type: Wire),*>)? $crate::wire::Wire for $name $(<$($type),*>)? {
+    ($name:ty $(where $($type:ident),*)? { $($tag:literal => $variant:ident $(($field:ident))?),* }) => {
+        impl $(<$($type: Wire),*>)? $crate::wire::Wire for $name {
             fn put(&self, out: &mut Vec<u8>) {
                 match self {
                     $(Self::$variant $(($field))? => {
@@ -59,8 +61,8 @@ macro_rules! wire_enum {
 
 pub(crate) use {wire_enum, wire_struct};
 
-wire_enum!(Option<T> { 0 => None, 1 => Some(value) });
-wire_enum!(Result<T, E> { 0 => Ok(value), 1 => Err(error) });
+wire_enum!(Option<T> where T { 0 => None, 1 => Some(value) });
+wire_enum!(Result<T, E> where T, E { 0 => Ok(value), 1 => Err(error) });
 
 macro_rules! integers {
     ($($type:ty),*) => {$(
@@ -136,6 +138,16 @@ impl<T: Wire, const N: usize> Wire for [T; N] {
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
         T::take_all(N, bytes)?.try_into().ok()
+    }
+}
+
+impl<T: Wire + Clone> Wire for Cow<'_, T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        T::put(self, out);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        T::take(bytes).map(Cow::Owned)
     }
 }
 

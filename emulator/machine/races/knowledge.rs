@@ -1,9 +1,7 @@
 //! Sets of facts about which accesses have happened before.
 
-use super::{Access, Agent, Scope};
+use super::{Access, Agent, Published, Scope};
 use crate::lanes::{self, ALL, Mask};
-use std::collections::BTreeMap;
-use std::sync::Arc;
 
 /// The accesses that some lanes of one agent made up to `time` have happened before.
 #[derive(Clone, Copy, Debug)]
@@ -32,6 +30,11 @@ impl Fact {
         }
     }
 
+    /// True if one of the `known` facts says all that this one does.
+    pub(super) fn follows_from(&self, known: &[Self]) -> bool {
+        known.iter().any(|known| known.implies(self))
+    }
+
     fn implies(&self, other: &Self) -> bool {
         self.is_about(other.block, other.agent)
             && self.time >= other.time
@@ -40,34 +43,11 @@ impl Fact {
     }
 }
 
-/// The facts that atomic writes have attached to one address, by block.
-#[derive(Clone, Default)]
-pub struct Published(BTreeMap<u32, Vec<Fact>>);
-
-impl Published {
-    pub fn add(&mut self, fact: Fact) {
-        let facts = self.0.entry(fact.block).or_default();
-        if !facts.iter().any(|known| known.implies(&fact)) {
-            facts.retain(|known| !fact.implies(known));
-            facts.push(fact);
-        }
-    }
-
-    pub fn join(&mut self, other: &Self) {
-        other.0.values().flatten().for_each(|fact| self.add(*fact));
-    }
-
-    pub fn about(&self, block: u32) -> &[Fact] {
-        self.0.get(&block).map_or(&[], |facts| facts)
-    }
-}
-
-/// The facts that were read from one address. They are shared and not copied, since a counter
-/// gathers facts about every block of the grid.
+/// The facts that were read from one address.
 #[derive(Clone)]
 pub struct Acquired {
     pub address: u64,
-    pub facts: Arc<Published>,
+    pub facts: Published,
 }
 
 /// Facts, each with the lanes of a warp that know it. If the owner is not a warp, those are `ALL`.
@@ -94,7 +74,7 @@ impl Knowledge {
     pub fn acquire(&mut self, new: Acquired, knowers: Mask) {
         /// Beyond this many addresses, their facts are merged, so that searches stay short.
         const MAX_ADDRESSES: usize = 8;
-        let is_same = |old: &Acquired| Arc::ptr_eq(&old.facts, &new.facts);
+        let is_same = |old: &Acquired| old.facts.is_same(&new.facts);
         if let Some((_, lanes)) = self.acquired.iter_mut().find(|(old, _)| is_same(old)) {
             *lanes |= knowers;
             return;
@@ -106,7 +86,7 @@ impl Knowledge {
                 merged.join(&old.facts);
                 lanes |= knowers;
             }
-            self.acquired.push((Acquired { address: 0, facts: merged.into() }, lanes));
+            self.acquired.push((Acquired { address: 0, facts: merged }, lanes));
         }
     }
 

@@ -8,12 +8,14 @@
 
 mod history;
 mod knowledge;
+mod published;
 #[cfg(test)]
 mod tests;
 mod transfer;
 
 pub use history::{Conflict, History, PAGE};
-pub use knowledge::{Fact, Knowledge, Published};
+pub use knowledge::{Fact, Knowledge};
+use published::Published;
 pub use transfer::Signals;
 
 use crate::lanes::{ALL, Mask};

@@ -6,10 +6,10 @@ use crate::lanes::{self, ALL, Mask, Row};
 use crate::memory::SHARED;
 use crate::run::Context;
 use std::collections::HashMap;
-use std::sync::{Arc, PoisonError};
+use std::sync::PoisonError;
 
 /// The facts at each address that has had a fenced atomic write.
-pub type Signals = HashMap<u64, Arc<Published>>;
+pub type Signals = HashMap<u64, Published>;
 
 impl Context<'_, '_> {
     /// Ends the present moment of logical time, and returns it.
@@ -76,7 +76,7 @@ impl Context<'_, '_> {
             let acquired = known.iter().flat_map(|(known, lanes)| known.acquired(*lanes));
             let acquired = Vec::from_iter(acquired.filter(|old| old.address != address).cloned());
             self.with_signals(address, |signals, key| {
-                let published = Arc::make_mut(signals.entry(key).or_default());
+                let published = signals.entry(key).or_default();
                 facts.into_iter().for_each(|fact| published.add(fact));
                 acquired.iter().for_each(|acquired| published.join(&acquired.facts));
             });
