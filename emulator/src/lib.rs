@@ -64,7 +64,8 @@ pub fn inspect(program: &Path, ptx: &str) -> Inspection {
 }
 
 fn run_once(program: &Path, job: &Job, filler: Filler) -> Reply {
-    let ((outcome, undefined), printed) = ask(program, &Question::Run((Cow::Borrowed(job), filler)))?;
+    let ((outcome, undefined), printed) =
+        ask(program, &Question::Run((Cow::Borrowed(job), filler)))?;
     Ok((Outcome { printed, ..outcome }, undefined))
 }
 

@@ -160,7 +160,7 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
 }
 
 pub fn decode_fence(d: &mut Decoder<'_>) -> Decoded {
-    // The emulator has one view of memory, so fences between proxies have nothing to order.
+    // The emulator has one view of memory, so it only checks that such a fence is there.
     if d.flag("proxy") {
         d.one_of("alias async async::generic tensormap::generic").ok_or(UNKNOWN)?;
         _ = (
@@ -170,7 +170,11 @@ pub fn decode_fence(d: &mut Decoder<'_>) -> Decoded {
             d.space(),
         );
         while d.operand().is_ok() {}
-        return Ok(Action::nothing());
+        return Ok(Action::effect(|context, _| {
+            let now = context.tick();
+            context.cluster.shared.iter_mut().for_each(|shared| shared.proxy_fence = now);
+            Ok(())
+        }));
     }
     let releases = d.one_of("sc acq_rel release acquire") != Some("acquire");
     d.one_of("mbarrier_init sync_restrict::shared::cta sync_restrict::shared::cluster");

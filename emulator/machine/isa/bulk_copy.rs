@@ -358,6 +358,21 @@ mod tests {
     }
 
     #[test]
+    fn a_store_sees_a_threads_write_only_after_a_proxy_fence() {
+        let store = |before: &str, between: &str| {
+            format!(
+                ".shared .align 16 .b8 s[16]; {before} st.shared.v2.u64 [s], {{5, 6}}; {between} bar.sync 0; \
+                 cp.async.bulk.global.shared::cta.bulk_group [memory], [s], 16; \
+                 cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; ld.u32 r, [memory+8]"
+            )
+        };
+        let fence = "fence.proxy.async.shared::cta;";
+        examples(&format!("{} => 6", store("", fence)));
+        Program::new(&store(fence, ""))
+            .assert_fault("no `fence.proxy.async` follows a write by thread (0, 0, 0)");
+    }
+
+    #[test]
     fn a_store_is_complete_when_its_group_is() {
         let store = format!(
             "{START}; {WAIT}; cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [memory], [s], 32; cp.async.bulk.commit_group"

@@ -341,6 +341,7 @@ impl<'a> Context<'a, '_> {
                 );
                 self.memory_fault(thread, &text)
             }
+            Violation::Unfenced(write) => self.missing_proxy_fence(thread, address, &write),
             Violation::Race(conflict) => {
                 let later = Access { lane: thread as u8, ..observer!(self, request).access };
                 self.race(

@@ -14,7 +14,7 @@ pub use local::{Call, LocalMemory, MAX_STACK_BYTES};
 pub use payload::{Payload, little_endian};
 pub use shared::SharedMemory;
 
-use crate::races::Conflict;
+use crate::races::{Access, Conflict};
 use payload::Part;
 
 /// The generic addresses of a state space whose own addresses have 32 bits.
@@ -54,6 +54,8 @@ pub enum Violation {
     Stale,
     /// The conflict's offset is that in the whole buffer or block.
     Race(Conflict),
+    /// The lane reads asynchronously what this write has left, with no `fence.proxy` in between.
+    Unfenced(Access),
 }
 
 /// The result of a warp's access. An error has the first lane that failed.

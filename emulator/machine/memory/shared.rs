@@ -31,6 +31,8 @@ pub struct SharedMemory {
     log: Vec<(Access, Part)>,
     /// For each chunk, whether a read in the log may have touched it.
     is_logged: Vec<bool>,
+    /// The time of the latest `fence.proxy` in the cluster.
+    pub proxy_fence: u32,
 }
 
 #[derive(Default)]
@@ -57,6 +59,7 @@ impl SharedMemory {
             pages,
             log: vec![],
             is_logged: vec![false; length / CHUNK],
+            proxy_fence: 0,
         }
     }
 
@@ -89,12 +92,31 @@ impl SharedMemory {
                 });
             }
         }
+        if !by.access.agent.is_thread() {
+            self.check_proxy_fence(part)?;
+        }
         if !is_own || !by.access.agent.is_thread() {
             self.note_reads(by.access, part, by.block_order.met);
             return Ok(unwritten);
         }
         self.log_read(part, span, by.access, by.block_order.met);
         Ok(unwritten)
+    }
+
+    /// Bulk copies and `wgmma` see a thread's write only after a `fence.proxy.async`. Any thread's
+    /// fence counts, since kernels put it on either side of their barrier.
+    fn check_proxy_fence(&self, part: &Part) -> Checked<()> {
+        for lane in lanes::each(part.lanes) {
+            let offset = part.offset(lane);
+            let mut writes =
+                self.pages[offset / PAGE].history.last_writes(in_page(offset, part.size));
+            if let Some(write) =
+                writes.find(|write| write.time > self.proxy_fence && write.agent.is_thread())
+            {
+                return Err((lane, Violation::Unfenced(*write)));
+            }
+        }
+        Ok(())
     }
 
     /// The quick way to load, for a thread of the block itself. Returns false, and does nothing, if

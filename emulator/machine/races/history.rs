@@ -113,6 +113,11 @@ impl History {
             || stores().filter(|note| note.access.block != by.block).count() >= MAX_FOREIGN_NOTES
     }
 
+    /// The last write to each cell of these bytes. Its time is 0 if there has been none.
+    pub fn last_writes(&self, bytes: Range<usize>) -> impl Iterator<Item = &Access> {
+        self.writes.get(self.cells(&bytes)).into_iter().flatten()
+    }
+
     /// Records a read. `met` is the time at which the reader's whole block last met.
     pub fn note_read(&mut self, bytes: Range<usize>, access: Access, met: u32) {
         self.fit_cells_to(bytes.len());

@@ -48,7 +48,9 @@ impl Published {
         let joined = a.joined(b);
         // Always choosing the same one of two equal nodes lets later joins skip them.
         let reused = [a, b].into_iter().filter(|old| old.has_all_of(&joined));
-        *self = Self(Some(reused.min_by_key(|old| Arc::as_ptr(old)).map_or_else(|| joined.into(), Arc::clone)));
+        *self = Self(Some(
+            reused.min_by_key(|old| Arc::as_ptr(old)).map_or_else(|| joined.into(), Arc::clone),
+        ));
     }
 
     pub fn about(&self, block: u32) -> &[Fact] {

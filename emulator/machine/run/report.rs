@@ -191,6 +191,15 @@ impl Context<'_, '_> {
         Stop::Fault(Fault::memory(message).into())
     }
 
+    pub fn missing_proxy_fence(&self, lane: usize, address: u64, write: &Access) -> Stop {
+        let read =
+            format!("an asynchronous read of {} that may be stale", self.describe_address(address));
+        let write = self.grid.describe_access(write, true);
+        let message =
+            format!("{}\nno `fence.proxy.async` follows {write}", self.locate(lane, &read));
+        Stop::Fault(Fault::memory(message).into())
+    }
+
     pub(super) fn early_exit(&self, visitor: &Access) -> Stop {
         let who = self.grid.describe_thread(
             visitor.block,
