@@ -20,8 +20,8 @@ pub const GGML: Project = Project {
 
 pub const VLLM: Project = Project {
     folder: "vllm",
-    include_dirs: &["vllm"],
-    flags: "-std=c++20 -DENABLE_FP8 -DUSE_CUDA",
+    include_dirs: &["vllm", CUTLASS.include_dirs[0], CUTLASS.include_dirs[1]],
+    flags: "-std=c++20 -DENABLE_FP8 -DUSE_CUDA -DNDEBUG -DTORCH_TARGET_VERSION=0x020B000000000000ULL",
 };
 
 /// The macros leave out variants that the tests do not launch, to shorten the build.
@@ -70,8 +70,11 @@ pub const TORCH_SCATTER: Project = Project {
     flags: "-DWITH_CUDA -D__CUDA_NO_HALF_OPERATORS__",
 };
 
+/// It needs the headers of PyTorch 2.2.
+pub const AUTO_GPTQ: Project = Project { folder: "auto-gptq", include_dirs: &[], flags: "" };
+
 #[allow(dead_code, reason = "only the survey takes a project by name")]
-pub const PROJECTS: [(&str, Project); 8] = [
+pub const PROJECTS: [(&str, Project); 9] = [
     ("candle", CANDLE),
     ("ggml", GGML),
     ("vllm", VLLM),
@@ -80,6 +83,7 @@ pub const PROJECTS: [(&str, Project); 8] = [
     ("flashinfer", FLASHINFER),
     ("deepspeed", DEEPSPEED),
     ("torch-scatter", TORCH_SCATTER),
+    ("auto-gptq", AUTO_GPTQ),
 ];
 
 const FETCHED: &str = "target/cuda-projects";
