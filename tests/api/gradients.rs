@@ -14,7 +14,7 @@ fn a_gradient_that_does_not_exist_is_refused_with_the_reason() {
     );
     assert!(
         error(|_, x| x.gt(0).to_dtype(DType::F32).grad(x, 1.0))
-            .contains("only through integers and masks")
+            .contains("only through integers, masks and `detach`")
     );
     assert!(
         error(|_, x| x.argmax(0).grad(x, 1.0)).contains("is i64, and only floats have gradients")

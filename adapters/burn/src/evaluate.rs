@@ -104,7 +104,7 @@ impl BurnEvaluator<'_> {
 
     fn value(&self, node: &Node, operands: Vec<(usize, BurnValue)>) -> Result<BurnValue, Error> {
         let refusal = |error| {
-            let (name, dtype, location) = (node.op().name(), node.dtype(), node.location());
+            let (name, dtype, location) = (node.op().name(), node.dtype(), node.source_line());
             Error::new(format!("burn cannot run `{name}` in {dtype} ({location}):\n{error}"))
         };
         let value = match (node.op(), node.operands()) {

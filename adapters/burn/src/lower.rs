@@ -113,6 +113,9 @@ impl<'a> BurnNode<'a> {
                 if x.is_tracked() { rounded.detach() + (x.clone() - x.detach()) } else { rounded }
                     .into()
             }
+            Op::Composite(Composite::Detached) if self.node.dtype().is_float() => {
+                self.take::<D, Float>(0)?.detach().into()
+            }
             Op::Cast => self.cast::<D>()?,
             Op::Compare(Compare::Eq | Compare::Ne) => {
                 with_kind!(from, K in [Float, Int, Bool] => self.basic::<D, K>()?)

@@ -33,7 +33,7 @@ pub(crate) fn run(
                 .unwrap_or_else(|| run_node(program, node, &operands, inputs, device))
         };
         needed[id].then(compute).transpose().map_err(|error| {
-            let (name, dtype, location) = (node.op().name(), node.dtype(), node.location());
+            let (name, dtype, location) = (node.op().name(), node.dtype(), node.source_line());
             Error::new(format!("candle cannot run `{name}` in {dtype} ({location}):\n{error}"))
         })
     })?;

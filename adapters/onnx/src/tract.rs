@@ -44,7 +44,11 @@ impl Tract {
 impl Backend for Tract {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
         if let Some(node) = request.program().nodes().iter().find(|x| x.dtype() == DType::BF16) {
-            bail!("tract has no bf16, the dtype of `{}` ({})", node.op().name(), node.location());
+            bail!(
+                "tract has no bf16, the dtype of `{}` ({})",
+                node.op().name(),
+                node.source_line()
+            );
         }
         engine::run(self, request)
     }

@@ -54,7 +54,7 @@ impl Backend for Rten {
         // few f64 steps is run all the same, as it would be in production.
         let is_model = model_of(request.inputs()).is_some();
         if let Some(node) = nodes.iter().find(|node| node.dtype() == DType::F64 && !is_model) {
-            let (name, location) = (node.op().name(), node.location());
+            let (name, location) = (node.op().name(), node.source_line());
             return Err(Error::new(format!("rten has no f64, the dtype of `{name}` ({location})")));
         }
         let outputs = engine::run(self, request)?.into_iter().zip(request.program().outputs());

@@ -44,6 +44,6 @@ fn operation(g: &mut PrimitiveGraph, node: &Node, operands: &[usize]) -> Result<
     }
     node.op().operation().lower(g, operands, node.result()).map_err(|error| {
         let name = node.name().unwrap_or(node.op().name());
-        Error::new(format_args!("`{name}` ({}) {error}", node.location()))
+        Error::new(format_args!("`{name}` ({}) {error}", node.source_line()))
     })
 }

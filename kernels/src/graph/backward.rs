@@ -34,6 +34,12 @@ impl Expr {
         }
     }
 
+    /// The same values, through which no gradient flows back.
+    #[track_caller]
+    pub fn detach(self) -> Self {
+        self.result_of(Composite::Detached, &[])
+    }
+
     fn backward(self, xs: &[Self], dy: Operand) -> Result<Vec<Self>> {
         let is_one_graph = xs.iter().chain(dy.tensor().as_ref()).all(|x| x.graph == self.graph);
         ensure!(is_one_graph, "the operands belong to different graphs");
@@ -66,7 +72,7 @@ impl Expr {
         let gradient = |&x: &Self| {
             let Some(gradient) = gradients.get(&x.node) else {
                 let (y, x) = (self.label(), x.label());
-                bail!("{y} is not computed from {x}, or only through integers and masks")
+                bail!("{y} is not computed from {x}, or only through integers, masks and `detach`")
             };
             Ok(gradient.result_of(Composite::Gradient, &[self, x, dy]))
         };
@@ -90,8 +96,7 @@ impl Expr {
     /// The tensor's name, or else its operation's, with its source line. For error messages.
     fn label(self) -> String {
         let node = self.definition();
-        let (file, line) = (node.location.file(), node.location.line());
-        format!("`{}` ({file}:{line})", node.name().unwrap_or(node.op.name()))
+        format!("`{}` ({})", node.name().unwrap_or(node.op.name()), node.source_line())
     }
 }
 
@@ -99,6 +104,7 @@ impl Expr {
 fn grad_slots(node: &Node) -> Range<usize> {
     match node.op() {
         Op::Composite(composite) if composite.has_own_gradient() => 1..node.operands().len(),
+        Op::Composite(Composite::Detached) => 0..0,
         Op::Composite(_) => 0..1,
         _ => 0..node.operands().len(),
     }

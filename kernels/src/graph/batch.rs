@@ -26,10 +26,10 @@ pub fn batch_axes(program: &Program, batched: &[usize], size: usize) -> Result<V
 }
 
 fn batch_axis(node: &Node, batch: &BatchedOperands<'_>) -> Result<usize> {
-    let (name, file, line) = (node.op.name(), node.location.file(), node.location.line());
+    let (name, line) = (node.op.name(), node.source_line());
     match node.op.operation().dependencies(&node.result).batch_axis(batch) {
         Some(axis) => Ok(axis),
-        None => bail!("`{name}` ({file}:{line}) mixes the items of the batch"),
+        None => bail!("`{name}` ({line}) mixes the items of the batch"),
     }
 }
 

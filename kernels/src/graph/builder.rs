@@ -6,6 +6,7 @@ use crate::ops::{Op, TensorType};
 use crate::tensor::shape;
 use crate::{DType, Error, Result, bail, ensure};
 use std::panic::Location;
+use std::sync::Arc;
 
 /// The most operations that a graph may have.
 const MAX_NODES: usize = 1_000_000;
@@ -19,6 +20,8 @@ type CallSite = &'static Location<'static>;
 pub struct ProgramBuilder {
     nodes: Vec<Node>,
     inputs: usize,
+    /// The `file:line` of the code that is being imported, if any.
+    pub(super) imported_from: Option<Arc<str>>,
 }
 
 impl ProgramBuilder {
@@ -48,7 +51,8 @@ impl ProgramBuilder {
         let named = |error| Error::new(format_args!("{}: {error}", op.name()));
         let result = self.check(&op, &operands, stated.as_ref()).map_err(named)?;
         self.inputs += usize::from(matches!(op, Op::Input(_)));
-        self.nodes.push(Node { op, operands, result, name: None, location });
+        let imported_from = self.imported_from.clone();
+        self.nodes.push(Node { op, operands, result, name: None, location, imported_from });
         Ok(self.nodes.len() - 1)
     }
 

@@ -21,6 +21,7 @@ use crate::ops::{Op, Sums, TensorType};
 use crate::tensor::shape;
 use crate::{DType, Error, Result};
 use std::panic::Location;
+use std::sync::Arc;
 
 /// One operation of a [`Program`], with the shape and the dtype of its result.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +31,8 @@ pub struct Node {
     result: TensorType,
     name: Option<String>,
     location: &'static Location<'static>,
+    /// The `file:line` in another language that the node was imported from.
+    imported_from: Option<Arc<str>>,
 }
 
 impl Node {
@@ -63,6 +66,15 @@ impl Node {
         self.location
     }
 
+    /// The `file:line` to show to the user. For an imported operation, such as one that was traced
+    /// from Python, it is in the imported code. Otherwise it is the [`location`](Self::location).
+    pub fn source_line(&self) -> String {
+        match &self.imported_from {
+            Some(line) => line.to_string(),
+            None => format!("{}:{}", self.location.file(), self.location.line()),
+        }
+    }
+
     pub(crate) fn result(&self) -> &TensorType {
         &self.result
     }
@@ -75,8 +87,7 @@ impl Node {
 
     /// Prefixes an error with the name of the node's operation and its source line.
     pub(crate) fn failed(&self, error: Error) -> Error {
-        let (file, line) = (self.location.file(), self.location.line());
-        Error::new(format_args!("{} ({file}:{line}): {error}", self.op.name()))
+        Error::new(format_args!("{} ({}): {error}", self.op.name(), self.source_line()))
     }
 }
 

@@ -102,6 +102,25 @@ impl Recorder {
         Expr { graph: self.0, node: 0 }.positions(len, 0)
     }
 
+    /// Adds a tensor in which every element is `value`, rounded to `dtype`.
+    #[track_caller]
+    pub fn full(&self, shape: &[usize], value: f64, dtype: DType) -> Expr {
+        Expr { graph: self.0, node: 0 }.rounded(value.into(), dtype).broadcast_as(shape)
+    }
+
+    /// The input with this name, if there is one.
+    pub fn input_named(&self, name: &str) -> Option<Expr> {
+        let node = with_trace(self.0, |trace| Ok(trace.inputs.get(name).copied()))?;
+        Some(Expr { graph: self.0, node })
+    }
+
+    /// Sets the `file:line` of imported code that the next nodes get.
+    pub fn import_from(&self, line: Option<&str>) {
+        with_trace(self.0, |trace| {
+            Ok(std::mem::replace(&mut trace.builder.imported_from, line.map(Into::into)))
+        });
+    }
+
     /// The graph that has been recorded so far, with these outputs.
     pub fn recording(&self, outputs: &[Expr]) -> Result<Recording> {
         ensure!(!outputs.is_empty(), "the graph function returned no output");

@@ -4,7 +4,7 @@
 use crate::checks::Trial;
 use crate::checks::measured::MeasuredOutput;
 use crate::host::env::threads;
-use crate::report::number::{label, line, operation, short};
+use crate::report::number::{label, operation, short};
 use crate::report::{Cause, Row};
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -118,7 +118,7 @@ impl<'a> ErrorGrowth<'a> {
             let step = &self.steps[at];
             let node = &self.nodes[step.node];
             let distances = [&step.from_eager, &step.from_exact, &step.eager_from_exact];
-            [label(node), line(node)].into_iter().chain(distances.map(largest)).collect()
+            [label(node), node.source_line()].into_iter().chain(distances.map(largest)).collect()
         };
         let headings = ["operation", "line", "from eager", "from exact", "eager from exact"];
         let variant = self.variant;

@@ -13,24 +13,25 @@ impl Case {
 
     /// Judges outputs that were computed elsewhere against a [`Rule`].
     pub fn judge_by(&self, outputs: &[HostTensor], rule: &Rule) -> Report {
-        self.report("result", &PrecomputedOutputs(outputs), rule)
+        self.run_as("result", &PrecomputedOutputs(outputs), rule)
     }
 
     /// Runs a backend and judges it with all the checks that `#[parity_test]` makes on one case.
     pub fn run(&self, backend: &dyn Backend, rule: &Rule) -> Report {
-        self.report(backend.built_in().map_or("backend", BuiltIn::name), backend, rule)
+        self.run_as(backend.built_in().map_or("backend", BuiltIn::name), backend, rule)
+    }
+
+    /// Like [`run`](Self::run), but the report calls the backend `name`.
+    pub fn run_as(&self, name: &str, backend: &dyn Backend, rule: &Rule) -> Report {
+        let trial = self.trial(name, backend, rule);
+        let judgement = trial.judge();
+        diagnose::report(&trial, &judgement, judgement.coverage(), name)
     }
 
     /// Runs a backend and returns its outputs without judging them.
     pub fn outputs_of(&self, backend: &dyn Backend) -> Result<Vec<HostTensor>> {
         self.validate()?;
         backend.run(&mut Request::new(self.program(), self.inputs(), false))
-    }
-
-    fn report(&self, variant: &str, backend: &dyn Backend, rule: &Rule) -> Report {
-        let trial = self.trial(variant, backend, rule);
-        let judgement = trial.judge();
-        diagnose::report(&trial, &judgement, judgement.coverage(), variant)
     }
 
     fn trial<'a>(

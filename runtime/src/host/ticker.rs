@@ -10,7 +10,8 @@ const INTERVAL: Duration = Duration::from_secs(5);
 /// bypasses the test runner's capture of output, which would hold it back until the test ends.
 pub fn with_progress<T>(what: impl Fn() -> String + Sync, work: impl FnOnce() -> T) -> T {
     let ((done, waiting), start, what) = (channel::<()>(), Instant::now(), &what);
-    let test = std::thread::current().name().unwrap_or("tensor-parity").to_owned();
+    let thread = std::thread::current();
+    let test = thread.name().filter(|&name| name != "main").unwrap_or("tensor-parity");
     std::thread::scope(|scope| {
         scope.spawn(move || {
             while waiting.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {

@@ -1,6 +1,6 @@
 //! Formats a failure as `report.html`, a self-contained page without scripts.
 
-use super::number::{counted, label, line};
+use super::number::{counted, label};
 use super::picture::{BINS, ErrorMap, bin};
 use super::{Report, RowContent};
 use crate::Verdict;
@@ -147,7 +147,7 @@ fn graph(program: &Program, groups: &[Vec<usize>]) -> String {
             let output = output.map(|at| format!("output {at}")).unwrap_or_default();
             let call = format!("{} {}", label(node), operands.join(", "));
             let result = format!("{} {:?}", node.dtype(), node.shape());
-            table_row(&[format!("%{id}"), call, result, line(node), output], "td")
+            table_row(&[format!("%{id}"), call, result, node.source_line(), output], "td")
         };
         let rows: String = ids.iter().filter(|&&id| id < MAX_NODES).map(row).collect();
         format!("<table>{rows}</table>")

@@ -166,6 +166,15 @@ impl Report {
         self.rows.iter().filter_map(|row| row.cause.as_ref())
     }
 
+    /// For the verdict [`NonFinite`](Verdict::NonFinite), the steps by which an Inf or NaN arose and
+    /// reached the output, one in each line.
+    pub fn chain(&self) -> Option<&str> {
+        self.rows.iter().find_map(|row| match &row.body {
+            RowContent::Verbatim(text) if row.label == "chain" => Some(&**text),
+            _ => None,
+        })
+    }
+
     /// How many kernels the graph was fused into. `None` unless a [`Fused`](crate::Fused) variant
     /// ran.
     pub fn kernels(&self) -> Option<usize> {

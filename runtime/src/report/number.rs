@@ -55,14 +55,9 @@ pub(crate) fn index(flat: usize, shape: &[usize]) -> String {
     format!("{:?}", shape::unravel(flat, shape))
 }
 
-/// The `file:line` at which the user's graph function created `node`.
-pub(crate) fn line(node: &Node) -> String {
-    format!("{}:{}", node.location().file(), node.location().line())
-}
-
 /// A short label for a table cell: the node's operation, and its name if it has one.
 pub(crate) fn label(node: &Node) -> String {
-    match (node.op(), node.name()) {
+    match (node.op(), own_name(node)) {
         (Op::Scalar(value), _) => format!("scalar {}", short(*value)),
         (op, Some(name)) => format!("{} {name}", op.name()),
         (op, None) => op.name().to_owned(),
@@ -71,8 +66,13 @@ pub(crate) fn label(node: &Node) -> String {
 
 /// Describes a node inside a sentence: its operation, its name if it has one, and its source line.
 pub(crate) fn operation(node: &Node) -> String {
-    let name = node.name().map(|name| format!(" `{name}`")).unwrap_or_default();
-    format!("`{}`{name} ({})", node.op().name(), line(node))
+    let name = own_name(node).map(|name| format!(" `{name}`")).unwrap_or_default();
+    format!("`{}`{name} ({})", node.op().name(), node.source_line())
+}
+
+/// The node's name, unless that only repeats its operation's.
+fn own_name(node: &Node) -> Option<&str> {
+    node.name().filter(|&name| name != node.op().name() || matches!(node.op(), Op::Input(_)))
 }
 
 #[cfg(test)]

@@ -92,6 +92,13 @@ impl Graph {
         self.recorder.arange(len)
     }
 
+    /// A tensor in which every element is `value`, rounded to `dtype`. Like [`arange`](Self::arange),
+    /// it is a constant of the graph and not an input.
+    #[track_caller]
+    pub fn full(&self, shape: impl AsRef<[usize]>, value: f64, dtype: DType) -> Expr {
+        self.recorder.full(shape.as_ref(), value, dtype)
+    }
+
     /// Declares a named constant, such as an epsilon or a scale, and returns `value`. Kernels can
     /// read it with [`Inputs::scalar`](crate::Inputs::scalar), so it has to be written only once.
     #[track_caller]

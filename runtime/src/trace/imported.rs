@@ -2,6 +2,7 @@
 //! came from.
 
 use super::inputs::InputOrigin;
+use crate::host::unwind;
 use crate::{Expr, Graph, Inputs};
 use std::any::Any;
 use std::panic::RefUnwindSafe;
@@ -9,27 +10,32 @@ use std::sync::Arc;
 use tensor_parity_kernels::graph::trace::{input_position, is_same};
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::reference::eager;
-use tensor_parity_kernels::{HostTensor, Result};
+use tensor_parity_kernels::tensor::raw;
+use tensor_parity_kernels::{HostTensor, Result, ensure};
 
-/// The data that an importer attaches to a model. Only the importer knows its type.
-type ModelData = Arc<dyn Any + Send + Sync + RefUnwindSafe>;
+/// The data that an importer attaches to a graph. Only the importer knows its type.
+pub(super) type ModelData = Arc<dyn ImporterData>;
+
+pub(crate) trait ImporterData: Any + Send + Sync + RefUnwindSafe {}
+
+impl<T: Any + Send + Sync + RefUnwindSafe> ImporterData for T {}
+
+impl std::fmt::Debug for dyn ImporterData {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("..")
+    }
+}
 
 /// The arguments of one call of `mark_model`: an importer's data about a model, and all of that
 /// model's outputs.
 pub(super) struct MarkedModel(ModelData, Vec<Expr>);
 
 /// The imported model that a graph came from. Each output of the graph is an output of the model.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub(crate) struct Imported {
     model: ModelData,
     /// For each of the graph's outputs, its position among the model's outputs.
     outputs: Vec<usize>,
-}
-
-impl std::fmt::Debug for Imported {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Imported").finish_non_exhaustive()
-    }
 }
 
 impl MarkedModel {
@@ -47,6 +53,54 @@ impl MarkedModel {
 #[track_caller]
 pub fn weight(g: &Graph, name: &str, values: HostTensor) -> Expr {
     g.input_from(InputOrigin::Weight, name, values)
+}
+
+/// Like [`weight`], but if the graph already has an input with this name, returns that one. So a
+/// model can be imported twice, and a graph function can supply a weight itself.
+///
+/// # Errors
+/// If that input has another shape or dtype, or is a weight with other values.
+#[track_caller]
+pub fn shared_weight(g: &Graph, name: &str, values: HostTensor) -> Result<Expr> {
+    let Some(input) = g.recorder.input_named(name) else { return Ok(weight(g, name, values)) };
+    let (inputs, shape, dtype) = (&g.given().inputs, values.shape(), values.dtype());
+    let (old, origin) = (&inputs[name], inputs.origin(inputs.require(name)?));
+    ensure!(
+        (old.shape(), old.dtype()) == (shape, dtype),
+        "the input {name:?} is {} {:?}, but the model's weight of that name is {dtype} {shape:?}",
+        old.dtype(),
+        old.shape()
+    );
+    ensure!(
+        origin != InputOrigin::Weight || raw::bytes(old) == raw::bytes(&raw::dense(&values)),
+        "two models have different weights that are both named {name:?}"
+    );
+    Ok(input)
+}
+
+/// Runs `import`, and attributes the operations that it adds to `line`, such as `model.py:12`.
+/// Reports then point there. A panic, as for shapes that do not fit, becomes an error with that line.
+pub fn at_source_line<T>(g: &Graph, line: &str, import: impl FnOnce() -> Result<T>) -> Result<T> {
+    g.recorder.import_from(Some(line));
+    let result = unwind::caught(&format!("the import of {line}"), import);
+    g.recorder.import_from(None);
+    result
+}
+
+/// Attaches an importer's own data to the graph, which its backend gets back from [`notes`].
+pub fn note(g: &Graph, data: impl Any + Send + Sync + RefUnwindSafe) {
+    g.given().inputs.notes.push(Arc::new(data));
+}
+
+/// All data of type `T` that was attached to the graph with [`note`].
+pub fn notes<T: Any>(inputs: &Inputs) -> impl Iterator<Item = &T> {
+    inputs.notes.iter().filter_map(|note| (&**note as &dyn Any).downcast_ref())
+}
+
+/// Evaluates `xs` now, on the values that the graph's inputs were given.
+pub fn current_values(g: &Graph, xs: &[Expr]) -> Result<Vec<HostTensor>> {
+    let inputs = g.given().inputs.tensors().to_vec();
+    if xs.is_empty() { Ok(vec![]) } else { eager::run(&g.recorder.recording(xs)?.program, &inputs) }
 }
 
 /// Declares that `outputs` are the outputs of an imported model. If the graph function returns only

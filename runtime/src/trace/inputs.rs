@@ -1,6 +1,6 @@
 //! The inputs that a kernel is given, and the output buffers that it fills.
 
-use super::imported::Imported;
+use super::imported::{Imported, ModelData};
 use super::saved::SavedValue;
 use crate::host::unwind::or_panic;
 use std::collections::{BTreeMap, BTreeSet};
@@ -29,6 +29,7 @@ pub struct Inputs {
     scalars: BTreeMap<String, f64>,
     outputs: Vec<(Vec<usize>, DType)>,
     pub(crate) imported: Option<Imported>,
+    pub(super) notes: Vec<ModelData>,
 }
 
 /// Where an input's values came from. This determines which values `stress` may substitute.

@@ -26,7 +26,7 @@ pub(crate) fn model(program: &Program) -> Result<proto::ModelProto, Error> {
         let operands: Vec<&ExportedValue> =
             operands.iter().copied().skip(is_native(node).into()).flatten().collect();
         needed[id].then(|| writer.operation(node, &operands)).transpose().map_err(|error| {
-            let (name, location) = (node.op().name(), node.location());
+            let (name, location) = (node.op().name(), node.source_line());
             Error::new(format!("cannot export `{name}` ({location}) to ONNX: {error}"))
         })
     })?;

@@ -2,7 +2,7 @@
 
 use super::ImportFn;
 use super::call::one;
-use tensor_parity::{DType, Expr};
+use tensor_parity::Expr;
 
 pub(super) fn find(name: &str) -> Option<ImportFn> {
     Some(match name {
@@ -46,12 +46,12 @@ pub(super) fn find(name: &str) -> Option<ImportFn> {
             let (edge, bias) = (call.float("lambd", 0.5), call.float("bias", 0.0));
             call.formula(|x| x.lt(-edge).where_cond(x + bias, x.gt(edge).where_cond(x - bias, 0.0)))
         },
-        "Log1p" => |call| call.formula(log1p),
-        "Expm1" => |call| call.formula(expm1),
+        "Log1p" => |call| call.formula(Expr::log1p),
+        "Expm1" => |call| call.formula(Expr::expm1),
         "Tan" => |call| call.formula(|x| x.sin() / x.cos()),
-        "Sinh" => |call| call.formula(|x| (expm1(x) - expm1(-x)) * 0.5),
+        "Sinh" => |call| call.formula(|x| (x.expm1() - (-x).expm1()) * 0.5),
         "Cosh" => |call| call.formula(|x| (x.exp() + (-x).exp()) * 0.5),
-        "Atanh" => |call| call.formula(|x| (log1p(x) - log1p(-x)) * 0.5),
+        "Atanh" => |call| call.formula(|x| (x.log1p() - (-x).log1p()) * 0.5),
         _ => return None,
     })
 }
@@ -64,25 +64,4 @@ fn elu(x: Expr, alpha: f64, width: f64) -> Expr {
 /// `log(1 + exp(x))`, in a form whose exponential cannot overflow.
 fn softplus(x: Expr) -> Expr {
     x.relu() + ((-x.abs()).exp() + 1.0).log()
-}
-
-/// Evaluates a function with `f(0) = 0` whose `plain` formula suffers cancellation near 0.
-/// For `|x| < REACH` it uses the Taylor series, in which `series(n)` is the coefficient of `x^n`.
-fn near_zero(x: Expr, series: impl Fn(i32) -> f64, plain: impl Fn(Expr) -> Expr) -> Expr {
-    const REACH: f64 = 0.25;
-    // Enough terms for the truncation error at `REACH` to be below the dtype's rounding error.
-    let terms = if x.dtype() == DType::F64 { 26 } else { 12 };
-    let small = x.clamp(-2.0 * REACH, 2.0 * REACH);
-    let sum =
-        (1..terms).rev().fold(small * series(terms), |sum, power| (sum + series(power)) * small);
-    x.abs().lt(REACH).where_cond(sum, plain(x))
-}
-
-fn log1p(x: Expr) -> Expr {
-    near_zero(x, |power| -(-1f64).powi(power) / f64::from(power), |x| (x + 1.0).log())
-}
-
-fn expm1(x: Expr) -> Expr {
-    let inverse_factorial = |power| (1..=power).map(|factor| f64::from(factor).recip()).product();
-    near_zero(x, inverse_factorial, |x| x.exp() - 1.0)
 }

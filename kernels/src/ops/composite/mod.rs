@@ -12,6 +12,7 @@ mod dequantize;
 mod fake_quant;
 mod layers;
 mod masks;
+mod near_zero;
 mod scales;
 
 pub use attention::Attention;
@@ -80,6 +81,8 @@ pub enum Composite {
     Gradient,
     /// Operands `x, low, high`: `x` clamped to two bounds, of which at least one is a tensor.
     Clamp,
+    /// No further operands: the backward pass stops here.
+    Detached,
 }
 
 impl Composite {
@@ -114,6 +117,7 @@ impl Operation for Composite {
             Self::OnlyWhere => "only_where",
             Self::Gradient => "grad",
             Self::Clamp => "clamp",
+            Self::Detached => "detach",
         };
         let singularity = match self {
             Self::Rounded => Singularity::Jump,
@@ -135,7 +139,7 @@ impl Operation for Composite {
                 let expected = TensorType { shape, dtype: DType::U8 };
                 ensure!(expected == **blocks, "its blocks do not fit");
             }
-            (Self::Storable(_), []) => {}
+            (Self::Storable(_) | Self::Detached, []) => {}
             (Self::Attention(_) | Self::Quantized(_), _) | (_, []) => bail!("it lacks operands"),
             _ => {}
         }

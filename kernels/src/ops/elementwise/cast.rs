@@ -1,6 +1,7 @@
 //! `to_dtype`: conversion to another dtype.
 
 use crate::ops::prelude::*;
+use crate::ops::promotion::FLOAT_OF_INTEGERS;
 use crate::primitives::Pass;
 use crate::rounding::jumps::{self, DiscontinuousResult};
 use crate::rounding::local::StoreRounding;
@@ -33,6 +34,12 @@ impl Expr {
     pub(crate) fn to_float(self) -> Self {
         let from = self.dtype();
         self.to_dtype(if from.is_float() { dtype::computable(from) } else { self.default_float() })
+    }
+
+    /// Like [`to_float`](Self::to_float), but integers and masks become `f32` in every test.
+    #[track_caller]
+    pub(crate) fn to_fractional(self) -> Self {
+        if self.dtype().is_float() { self.to_float() } else { self.to_dtype(FLOAT_OF_INTEGERS) }
     }
 
     /// The tensor in its working type (f32 or f64), in which arithmetic on it is done.

@@ -4,7 +4,6 @@ use super::arithmetic::{positive_part, square};
 use super::binary::added_epsilon;
 use crate::named::named;
 use crate::ops::prelude::*;
-use crate::ops::promotion::FLOAT_OF_INTEGERS;
 use crate::rounding::REACH;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
 use crate::rounding::curves::{probe, wave};
@@ -124,8 +123,7 @@ impl Expr {
                 return self.to_number().unary(function).to_dtype(self.dtype());
             }
             Unary::Neg | Unary::Abs | Unary::Sqr | Unary::Relu => self.to_number(),
-            _ if !self.dtype().is_float() => self.to_dtype(FLOAT_OF_INTEGERS),
-            _ => self.to_float(),
+            _ => self.to_fractional(),
         };
         x.apply(Op::Unary(function), &[])
     }
