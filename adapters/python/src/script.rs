@@ -1,14 +1,12 @@
 //! Builds and runs the stand-alone Python script that runs one graph on one engine.
 
+use crate::package::{MODULES, unwritable};
 use crate::worker;
+use serde_json::json;
 use std::fmt::Write;
 use std::fs;
 use std::path::Path;
 use tensor_parity::{Error, HostTensor, Request};
-
-/// The Python module that every script template imports. Its text is pasted in place of that
-/// import, so that a script is one file.
-const SHARED: &str = include_str!("scripts/saved_tensors.py");
 
 pub(crate) struct Script {
     source: String,
@@ -17,13 +15,10 @@ pub(crate) struct Script {
 impl Script {
     /// Fills in a script template. The code in `generated` replaces the placeholder that lies
     /// between the lines `# Generated:` and `# End of generated.`.
-    pub fn new(template: &str, generated: &str) -> Self {
-        let (head, rest) = template.split_once("from saved_tensors import").expect("an import");
-        let (middle, rest) = rest.split_once("# Generated:\n").expect("a first mark");
-        let (_, middle) = middle.split_once('\n').expect("a line");
+    pub fn new(template: &'static str, generated: &str) -> Self {
+        let (head, rest) = template.split_once("# Generated:\n").expect("a first mark");
         let (_, tail) = rest.split_once("# End of generated.\n").expect("a second mark");
-        let (_, shared) = SHARED.split_once("\n\n").expect("a docstring");
-        Self { source: format!("{head}{shared}\n{middle}{generated}{tail}") }
+        Self { source: format!("{}{generated}{tail}", standalone(head, &mut vec![])) }
     }
 
     /// Runs the script on a request's inputs, in a temporary folder that is laid out like the saved
@@ -44,16 +39,29 @@ impl Script {
     ) -> Result<Vec<HostTensor>, Error> {
         fs::write(folder.join("reproduce.py"), &self.source).map_err(unwritable)?;
         request.attach("reproduce.py", self.source);
-        let engine = worker::run(folder, request.timeout())?;
-        request.remark(engine);
+        let reply = worker::ask(Path::new(""), json!({ "task": "worker.run_script" }), folder)?;
+        request.remark(reply["engine"].as_str().unwrap_or_default());
         let results = folder.join("results.safetensors");
         let load = |position| HostTensor::load_named(&results, &format!("result.{position}"));
         (0..count).map(load).collect()
     }
 }
 
-fn unwritable(error: std::io::Error) -> Error {
-    Error::new(format!("cannot write to a temporary folder: {error}"))
+/// Pastes each module of our package in the place of its first import, so that a script is one file.
+fn standalone(source: &'static str, pasted: &mut Vec<&'static str>) -> String {
+    let mut expanded = |line: &'static str| {
+        let Some((name, _)) = line.strip_prefix("from .").and_then(|rest| rest.split_once(' '))
+        else {
+            return line.to_owned();
+        };
+        if pasted.contains(&name) {
+            return String::new();
+        }
+        pasted.push(name);
+        let (_, module) = MODULES.iter().find(|(path, _)| *path == name).expect("a module");
+        standalone(module.split_once("\n\n").expect("a docstring").1, pasted) + "\n\n"
+    };
+    source.split_inclusive('\n').map(&mut expanded).collect()
 }
 
 /// A Python string literal for `text`. Any character that could end the literal or the line is

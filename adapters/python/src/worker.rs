@@ -1,43 +1,51 @@
-//! Manages the Python process that runs the scripts of all tests in this process.
+//! Manages the Python processes that the tests of this process share.
 
-use serde_json::{Value, json};
-use std::ffi::OsString;
-use std::path::Path;
-use std::process::Command;
+use crate::package;
+use serde_json::Value;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::UNIX_EPOCH;
+use tempfile::TempDir;
 use tensor_parity::Error;
-use tensor_parity::adapter::{Process, ProcessOutput, ProcessStatus};
+use tensor_parity::adapter::{self, Process, ProcessOutput, ProcessStatus};
 
-/// The program that the Python worker process runs. The first line takes the current folder off the
-/// module path, so that a file there cannot hide a package of the same name.
-const SOURCE: &str = concat!(
-    "import sys; sys.path[:] = filter(None, sys.path)\n",
-    include_str!("scripts/worker.py")
-);
 /// The prefix of a line in which the Python worker replies to a request. Every other line that it
 /// prints is the engine's own output.
 const REPLY: &str = "tensor-parity reply ";
 
-/// Runs the `reproduce.py` in a folder in the shared Python worker process, and returns the name
-/// and version of the engine that the script used.
-pub(crate) fn run(folder: &Path, timeout: Duration) -> Result<String, Error> {
-    static WORKER: Mutex<Option<Worker>> = Mutex::new(None);
-    let mut idle = WORKER.lock().unwrap_or_else(PoisonError::into_inner);
-    let alive = idle.take_if(|worker| worker.process.is_running());
-    let mut worker = alive.map_or_else(Worker::start, Ok)?;
+/// Beyond this many workers, the one that has been idle for longest is stopped.
+const MAX_WORKERS: usize = 4;
+
+/// Sends a request to the worker with this `key`, and returns its reply. `folder` has the request's
+/// files, and gets those of the reply.
+pub(crate) fn ask(key: &Path, mut request: Value, folder: &Path) -> Result<Value, Error> {
+    static WORKERS: Mutex<Vec<(PathBuf, Worker)>> = Mutex::new(vec![]);
+    let mut idle = WORKERS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut old = idle.extract_if(.., |(other, _)| other == key).next().map(|(_, worker)| worker);
+    let mut worker =
+        old.take_if(|worker| worker.process.is_running()).map_or_else(Worker::start, Ok)?;
     let mut printed = vec![];
-    let reply = worker.ask(folder, timeout, &mut printed);
+    request["folder"] = folder.as_os_str().as_encoded_bytes().into();
+    let mut reply = worker.ask(&mut request, &mut printed);
+    // The worker has loaded a file that has been edited since.
+    if reply.as_ref().is_ok_and(|reply| reply["is_stale"] == true) {
+        worker = Worker::start()?;
+        reply = worker.ask(&mut request, &mut printed);
+    }
     // After a CUDA error the worker cannot use the GPU again. It replies `spent`, and is dropped.
-    *idle = reply.as_ref().is_ok_and(|reply| reply["spent"] != true).then_some(worker);
+    if reply.as_ref().is_ok_and(|reply| reply["spent"] != true) {
+        idle.push((key.to_owned(), worker));
+        let surplus = idle.len().saturating_sub(MAX_WORKERS);
+        idle.drain(..surplus);
+    }
     let cause = match reply {
-        Ok(reply) => match reply["engine"].as_str() {
-            Some(engine) => return Ok(engine.to_owned()),
-            None => reply["error"].as_str().unwrap_or("Python gave no answer").to_owned(),
+        Ok(reply) => match reply["error"].as_str() {
+            Some(error) => error.to_owned(),
+            None => return Ok(reply),
         },
         Err(cause) => cause,
     };
-    Err(Error::new(format!("{cause}\n{}", abridged(printed).join("\n"))))
+    Err(Error::new([vec![cause], abridged(printed)].concat().join("\n")))
 }
 
 /// Shortens a long log to its first and last lines, since a crash prints its cause first and an
@@ -58,44 +66,33 @@ fn without_colors(line: &str) -> String {
 }
 
 struct Worker {
-    python: OsString,
     /// The process exits when its standard input closes, so it does not outlive the tests.
     process: Process,
+    _package: TempDir,
 }
 
 impl Worker {
     fn start() -> Result<Self, Error> {
-        let python = std::env::var_os("PARITY_PYTHON").filter(|path| !path.is_empty());
-        let python = python.unwrap_or("python3".into());
-        let mut command = Command::new(&python);
-        command.args(["-u", "-c", SOURCE, REPLY]);
-        let process = Process::start(command).map_err(|error| {
-            let advice = "install Python 3, or name it in PARITY_PYTHON";
-            Error::new(format!("cannot run `{}`: {error}; {advice}", python.display()))
-        })?;
-        Ok(Self { python, process })
+        let (mut command, _package) = package::command("worker")?;
+        command.arg(REPLY);
+        Ok(Self { process: Process::start(command).map_err(package::cannot_start)?, _package })
     }
 
-    /// Asks the Python worker to run the script in `folder`, and returns its reply or the reason
-    /// why there is none. The engine's own output is appended to `printed`.
-    fn ask(
-        &mut self,
-        folder: &Path,
-        timeout: Duration,
-        printed: &mut Vec<String>,
-    ) -> Result<Value, String> {
-        let folder = folder.as_os_str().as_encoded_bytes();
+    /// Returns the worker's reply, or the reason why there is none. The engine's own output is
+    /// appended to `printed`.
+    fn ask(&mut self, request: &mut Value, printed: &mut Vec<String>) -> Result<Value, String> {
+        let timeout = adapter::timeout();
         // The worker prints its stack shortly before the time runs out. It is told the time of day,
         // since it may still be starting and read the request late.
         let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
-        let request = json!({ "folder": folder, "stack_at": now + 0.9 * timeout.as_secs_f64() });
+        request["stack_at"] = (now + 0.9 * timeout.as_secs_f64()).into();
         self.process.send(format!("{request}\n").as_bytes());
         let output = self.process.wait(timeout, |bytes| reply_in(bytes).is_some());
         let ProcessOutput { status, stdout, .. } = output.map_err(|error| error.to_string())?;
         let text = String::from_utf8_lossy(&stdout);
         let is_of_engine = |line: &&str| !line.starts_with(REPLY) && !line.trim().is_empty();
         printed.extend(text.lines().filter(is_of_engine).map(without_colors));
-        let name = format!("Python (`{}`)", self.python.display());
+        let name = format!("Python (`{}`)", package::python().display());
         match (reply_in(&stdout), status) {
             (Some(reply), _) => serde_json::from_slice(reply).map_err(|error| error.to_string()),
             (None, ProcessStatus::Exited(status)) => Err(format!("{name} crashed ({status})")),

@@ -5,7 +5,7 @@ import math
 
 import onnxruntime as ort
 
-from saved_tensors import Path, Saved, compare, load, save  # noqa: F401
+from .saved_tensors import Path, Saved, compare, load, save  # noqa: F401
 
 # Generated:
 MODEL = "model.onnx"

@@ -1,10 +1,12 @@
-"""Reads one JSON request from each line of standard input, runs the script in its folder, and prints a reply."""
+"""Reads one JSON request from each line of standard input, and prints a reply to it."""
 
 import faulthandler
+import importlib
 import json
 import os
 import queue
 import runpy
+import shutil
 import sys
 import threading
 import time
@@ -12,53 +14,71 @@ import traceback
 from pathlib import Path
 from typing import Any, TextIO
 
+from . import sources
+
+OURS = Path(__file__).parent
+
 # The most recent scripts stay loaded, so that running one again reuses what its engine has compiled.
 KEPT_SCRIPTS = 32
 scripts: dict[str, dict[str, Any]] = {}
 
 
-def run(folder: Path) -> str:
+def run_script(request: dict[str, Any], folder: Path) -> dict[str, Any]:
     path = folder / "reproduce.py"
     source = path.read_text(encoding="utf-8")
     scripts[source] = script = scripts.pop(source, None) or runpy.run_path(str(path))
     if len(scripts) > KEPT_SCRIPTS:
         del scripts[next(iter(scripts))]
     script["save"](folder / "results.safetensors", script["run"](folder))
-    return script["ENGINE"]
+    return {"engine": script["ENGINE"]}
 
 
-def answer(folder: Path) -> dict[str, Any]:
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    """`task` names a function of this package. Its module is imported late, since it may need PyTorch."""
+    module, name = request["task"].rsplit(".", 1)
+    if module != "worker" and sources.is_stale():
+        return {"is_stale": True}
     try:
-        return {"engine": run(folder)}
+        task = getattr(importlib.import_module(f"{__package__}.{module}"), name)
+        return task(request, Path(os.fsdecode(bytes(request["folder"]))))
     except ModuleNotFoundError as error:
         traceback.print_exc(limit=-1)
         advice = "install it there, or name another Python in PARITY_PYTHON"
         return {"error": f"{sys.executable} has no package `{error.name}`; {advice}"}
-    except Exception as error:
-        traceback.print_exc()
-        cause = next((line for line in str(error).splitlines() if line.strip()), "")
-        return {"error": f"{type(error).__name__}: {cause}", "spent": "CUDA error" in str(error)}
+    except BaseException as error:
+        return {"error": described(error), "spent": "CUDA error" in str(error)}
+
+
+def described(error: BaseException) -> str:
+    """One line for a refusal. An exception is followed by its traceback, without the frames of this package."""
+    if not isinstance(error, Exception | SystemExit):
+        return str(error)
+    details = traceback.TracebackException.from_exception(error)
+    details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(str(OURS))]
+    cause = next((line for line in str(error).splitlines() if line.strip()), "")
+    return f"{type(error).__name__}: {cause}\n{''.join(details.format())}".rstrip()
 
 
 def listen(lines: TextIO, requests: "queue.Queue[str]") -> None:
     for line in lines:
         requests.put(line)
-    os._exit(0)  # The tests have ended, perhaps while an engine hangs.
+    # The tests have ended, perhaps while an engine hangs.
+    shutil.rmtree(OURS.parent, ignore_errors=True)
+    os._exit(0)
 
 
 def main() -> None:
     faulthandler.enable()
+    sources.watch_imports()
     # Keep the requests on a private descriptor, so that the engine and its child processes cannot read them.
-    lines = os.fdopen(os.dup(0))
+    lines, prefix = os.fdopen(os.dup(0)), sys.argv[1]
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    del sys.argv[1:]
     requests: queue.Queue[str] = queue.Queue()
     threading.Thread(target=listen, args=(lines, requests), daemon=True).start()
     while True:
         request = json.loads(requests.get())
         faulthandler.dump_traceback_later(max(request["stack_at"] - time.time(), 0.001))
-        reply = answer(Path(os.fsdecode(bytes(request["folder"]))))
+        reply = answer(request)
         faulthandler.cancel_dump_traceback_later()
-        print(f"\n{sys.argv[1]}{json.dumps(reply)}\n", end="", file=sys.__stdout__, flush=True)
-
-
-main()
+        print(f"\n{prefix}{json.dumps(reply)}\n", end="", file=sys.__stdout__, flush=True)

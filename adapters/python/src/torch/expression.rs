@@ -50,6 +50,7 @@ impl TorchExpression<'_> {
             Op::Composite(Composite::FakeQuant(_)) => {
                 format!("{x}.detach() + ({0} - {0}.detach()).nan_to_num()", self.tensor(1)?)
             }
+            Op::Composite(Composite::Detached) => format!("{x}.detach()"),
             Op::Composite(_) => x,
             Op::Compare(relation) => format!("{x}.{}({})", relation.name(), self.number(1)?),
             Op::Where => format!("torch.where({x}, {}, {})", self.tensor(1)?, self.tensor(2)?),

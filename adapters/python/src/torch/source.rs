@@ -6,18 +6,12 @@ use tensor_parity::graph::{Composite, Op, Program};
 
 /// The source of the Python function `graph`. Node `n` is the variable `vn`, so that no name from
 /// the user ends up in code.
-///
-/// Each operation for which `is_stored` is true is wrapped in `stored(..)` from `barrier.py`, which
-/// Inductor cannot fuse across.
-pub(super) fn function(
-    program: &Program,
-    is_stored: &dyn Fn(&Op) -> bool,
-) -> Result<String, Error> {
+pub(super) fn function(program: &Program) -> Result<String, Error> {
     let (nodes, needed) = (program.nodes(), program.needed(is_native));
     let inputs = (0..nodes.len()).filter(|&id| matches!(nodes[id].op(), Op::Input(_)));
     let variables =
         |ids: &[usize]| Vec::from_iter(ids.iter().map(|id| format!("v{id}"))).join(", ");
-    let body = FunctionBody { program, needed: &needed, is_stored }.statements(&needed, "    ")?;
+    let body = FunctionBody { program, needed: &needed }.statements(&needed, "    ")?;
     let (inputs, outputs) = (variables(&Vec::from_iter(inputs)), variables(program.outputs()));
     Ok(format!("def graph({inputs}):\n{body}    return [{outputs}]\n"))
 }
@@ -27,7 +21,6 @@ struct FunctionBody<'a> {
     /// For each node of the graph, whether PyTorch has to compute it. The inner steps of an
     /// operation that PyTorch runs as a whole are not needed.
     needed: &'a [bool],
-    is_stored: &'a dyn Fn(&Op) -> bool,
 }
 
 impl FunctionBody<'_> {
@@ -48,13 +41,10 @@ impl FunctionBody<'_> {
                 }
                 _ => TorchExpression { program: self.program, node }.expression(),
             };
-            let Some(mut expression) = expression else {
-                let (name, location) = (node.op().name(), node.location());
+            let Some(expression) = expression else {
+                let (name, location) = (node.op().name(), node.source_line());
                 return Err(Error::new(format!("PyTorch has no `{name}` ({location})")));
             };
-            if (self.is_stored)(node.op()) {
-                expression = format!("stored({expression})");
-            }
             text += &format!("{indent}v{id} = {expression}\n");
         }
         Ok(text)

@@ -1,0 +1,1 @@
+"""Runs a script unchanged, and records or replays its calls of compiled functions."""

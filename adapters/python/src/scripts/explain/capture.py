@@ -1,0 +1,164 @@
+"""The program behind `cargo parity explain`. It saves each call in a folder, which capture.rs reads."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..call import as_result, results_in
+from ..state import Object
+from ..torch_tensors import save_tensors, to_saved
+from ..tracing.recording import Recording
+from ..worker import described
+from .intercept import ScriptCall, run_script
+from .repeat import backward_of, reference, repeated
+
+Entry = dict[str, Any]
+
+
+class Capture:
+    def __init__(self, folder: Path, max_calls: int) -> None:
+        self.folder, self.max_calls, self.calls = folder, max_calls, 0
+        # The first call with each graph, inputs and results.
+        self.digests: dict[bytes, int] = {}
+        # The calls that the script has run a backward pass through, with their inputs.
+        self.backward: dict[int, tuple[ScriptCall, dict[str, torch.Tensor]]] = {}
+
+    def on_call(self, script_call: ScriptCall) -> Object:
+        call, self.calls = script_call.call, script_call.number
+        if script_call.number > self.max_calls:
+            return script_call.compiled(*call.args, **call.kwargs)
+        recording, problem = self.traced(script_call, {})
+        self.save_entry(script_call, {"problem": "the process ended during this call"})
+        try:
+            returned = script_call.compiled(*call.args, **call.kwargs)
+        except Exception as error:
+            self.save_entry(script_call, {"problem": f"it raised {described(error).splitlines()[0]}"})
+            raise
+        if recording is None:
+            self.save_entry(script_call, {"problem": problem})
+        else:
+            self.save(script_call, recording, results_in(returned, has_numbers=True), call.tensors())
+            self.watch_backward(script_call, recording, results_in(returned))
+        return returned
+
+    def traced(self, script_call: ScriptCall, values: dict[str, torch.Tensor]) -> tuple[Recording | None, str]:
+        try:
+            return reference(script_call, values), ""
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
+            return None, described(error)
+
+    def watch_backward(self, script_call: ScriptCall, recording: Recording, results: list[torch.Tensor]) -> None:
+        tensors, dy = script_call.call.tensors(), dict[int, torch.Tensor]()
+        used = recording.used(
+            [node for node, _ in [*recording.results, *recording.afterwards.values()] if node.op != "input"]
+        )
+        wanted = [name for name in used if name in tensors and tensors[name].requires_grad]
+        values = {name: recording.inputs[name][1] for name in used if name in tensors}
+
+        def keep(at: int, gradient: torch.Tensor | None) -> None:
+            if gradient is not None and at not in dy:
+                dy[at] = gradient.detach().clone()
+                self.backward[script_call.number] = backward_of(script_call, dy, wanted), values
+
+        for at, result in enumerate(results):
+            if wanted and result.grad_fn is not None and not any(result is x for x in tensors.values()):
+                result.register_hook(lambda gradient, at=at: keep(at, gradient))
+
+    def save_backward_passes(self) -> None:
+        """Repeats each call with the gradients that the script has passed back into it."""
+        for script_call, values in list(self.backward.values()):
+            recording, problem = self.traced(script_call, values)
+            try:
+                with repeated(script_call, values) as call:
+                    call.runner = script_call.compiled
+                    gradients = [as_result(gradient) for gradient in call.run()]
+            except Exception as error:
+                recording, problem = None, described(error)
+            if recording is None:
+                self.save_entry(script_call, {"problem": problem})
+            else:
+                self.save(script_call, recording, gradients, {})
+
+    def save(
+        self, script_call: ScriptCall, recording: Recording, results: list[Object], tensors: dict[str, torch.Tensor]
+    ) -> None:
+        """Saves the graph with the eager and the compiled results. The `tensors` that either changed are results."""
+        folder = self.folder_of(script_call)
+        try:
+            changed = changed_by_either(recording, tensors)
+            pairs = [*recording.results, *(recording.afterwards[name] for name in changed)]
+            outputs, compiled = [node for node, _ in pairs], [*results, *(tensors[name] for name in changed)]
+            if not outputs:
+                raise ValueError("it returns no tensor, and changes none")
+            graph = recording.save(folder / "graph.safetensors", outputs, recording.used(outputs))
+            (folder / "graph.json").write_text(json.dumps(graph))
+            save_tensors(folder / "eager.safetensors", {str(at): x for at, (_, x) in enumerate(pairs)})
+            save_tensors(folder / "compiled.safetensors", {str(at): as_result(x) for at, x in enumerate(compiled)})
+        except BaseException as error:
+            return self.save_entry(script_call, {"problem": described(error)})
+        files = ["graph.json", "graph.safetensors", "compiled.safetensors"]
+        digest = hashlib.sha256(b"".join((folder / name).read_bytes() for name in files)).digest()
+        first = self.digests.setdefault(digest, script_call.number)
+        if first != script_call.number:
+            for path in folder.iterdir():
+                path.unlink()
+            return self.save_entry(script_call, {"same_as": first})
+        allows_tf32 = any(x.is_cuda for _, x in pairs) and (
+            torch.backends.cuda.matmul.allow_tf32 or any(node["op"] == "conv2d" for node in graph["nodes"])
+        )
+        entry = {"count": len(compiled), "changed": changed, "followed": recording.followed, "allows_tf32": allows_tf32}
+        self.save_entry(script_call, entry)
+
+    def folder_of(self, script_call: ScriptCall) -> Path:
+        suffix = "_backward" if hasattr(script_call.call, "dy") else ""
+        folder = self.folder / f"call_{script_call.number}{suffix}"
+        folder.mkdir(exist_ok=True)
+        return folder
+
+    def save_entry(self, script_call: ScriptCall, entry: Entry) -> None:
+        call: Object = script_call.call
+        gradients = {"of": list(call.dy), "by": call.wanted} if hasattr(call, "dy") else None
+        head = {
+            "number": script_call.number,
+            "name": script_call.name,
+            "line": script_call.line,
+            "gradients": gradients,
+        }
+        (self.folder_of(script_call) / "call.json").write_text(json.dumps(head | entry))
+
+
+def changed_by_either(recording: Recording, tensors: dict[str, torch.Tensor]) -> list[str]:
+    eagerly = set(recording.changed())
+    return [
+        name
+        for name in recording.afterwards
+        if name in tensors and (name in eagerly or differs(tensors[name], recording.inputs.get(name)))
+    ]
+
+
+def differs(tensor: torch.Tensor, before: tuple[Object, torch.Tensor] | None) -> bool:
+    return before is not None and to_saved(as_result(tensor)) != to_saved(before[1])
+
+
+def main() -> None:
+    folder, max_calls, script, *arguments = sys.argv[1:]
+    capture, ending, is_crash = Capture(Path(folder), int(max_calls)), None, False
+    try:
+        run_script(script, arguments, capture.on_call)
+    except SystemExit as exit:
+        ending = f"exit({exit.code!r})" if exit.code else None
+    except Exception as error:
+        ending, _, details = described(error).partition("\n")
+        print(details, file=sys.stderr)
+        # A bug report usually ends in the assertion that fails.
+        is_crash = not isinstance(error, AssertionError)
+    capture.save_backward_passes()
+    (Path(folder) / "ending.json").write_text(
+        json.dumps({"calls": capture.calls, "ending": ending, "is_crash": is_crash})
+    )

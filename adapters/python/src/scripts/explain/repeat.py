@@ -1,0 +1,75 @@
+"""Repeats a script's call, eagerly or compiled, and leaves the script's objects as they were."""
+
+import contextlib
+import dataclasses
+import io
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import torch
+from torch.utils._pytree import tree_any, tree_map
+
+from ..call import Call, results_in
+from ..state import Object
+from ..tracing.recorder import as_real
+from ..tracing.recording import Recording, record
+from .intercept import ScriptCall
+
+
+@dataclass
+class BackwardCall(Call):
+    """A call and then its backward pass. It returns the gradients of the tensors that are named in `wanted`."""
+
+    # The gradient of each result that has one, by the result's position.
+    dy: dict[int, torch.Tensor] = field(default_factory=dict)
+    wanted: list[str] = field(default_factory=list)
+
+    def objects(self) -> dict[str, Object]:
+        return super().objects() | {f"dy.{at}": x for at, x in self.dy.items()}
+
+    def run(self) -> Object:
+        tensors = self.tensors()
+        results = results_in(super().run())
+        ys, xs = [results[at] for at in self.dy], [tensors[name] for name in self.wanted]
+        return torch.autograd.grad(ys, xs, list(self.dy.values()), materialize_grads=True)
+
+
+def backward_of(script_call: ScriptCall, dy: dict[int, torch.Tensor], wanted: list[str]) -> ScriptCall:
+    return dataclasses.replace(script_call, call=BackwardCall(**vars(script_call.call), dy=dy, wanted=wanted))
+
+
+@contextlib.contextmanager
+def repeated(script_call: ScriptCall, values: dict[str, torch.Tensor]) -> Iterator[Call]:
+    """The call, with these values in the tensors of the same names."""
+    call = dataclasses.replace(script_call.call)
+    with contextlib.ExitStack() as stack:
+        for context in [call.undone(), script_call.settings.restored(), torch.random.fork_rng(devices=[])]:
+            stack.enter_context(context)
+        stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        if tree_any(has_history, (call.args, call.kwargs)):
+            call.args, call.kwargs = tree_map(without_history, (call.args, call.kwargs))
+        tensors = call.tensors() if values else {}
+        for name, value in values.items():
+            if name not in tensors or as_real(tensors[name].data).shape != value.shape:
+                raise ValueError(f"the call no longer has a tensor `{name}` of shape {list(value.shape)}")
+            target = as_real(tensors[name].data)
+            distinct = tuple(slice(None if stride else 1) for stride in target.stride())
+            target[distinct] = value[distinct].to(target.device)
+        yield call
+
+
+def has_history(x: Object) -> bool:
+    return isinstance(x, torch.Tensor) and x.grad_fn is not None
+
+
+def without_history(x: Object) -> Object:
+    """A stand-in through which no backward pass and no change in place reaches the script's own autograd graph."""
+    return x.detach().requires_grad_().clone() if has_history(x) else x
+
+
+def reference(script_call: ScriptCall, values: dict[str, torch.Tensor]) -> Recording:
+    with repeated(script_call, values) as call:
+        return record(call, call.tensors(), follows_values=True)
