@@ -124,3 +124,17 @@ fn any_few_of_many_tied_elements_may_be_taken() {
         );
     }
 }
+
+#[test]
+fn a_permutation_that_is_undone_does_not_excuse_an_error() {
+    let case = case(DType::F32, |g| {
+        let order = g.sample("experts", [200], Fill::indices(4)).sort(0).1;
+        let sorted = g.randn("x", [200, 8]).index_select(order, 0).matmul(g.randn("w", [8, 8]));
+        sorted.index_select(order.sort(0).1, 0).reshape([100, 2, 8]).sum(1)
+    });
+    let right = &case.eager()[0];
+    assert!(case.judge(case.eager()).passed());
+    let wrong = right.to_f32_vec().iter().map(|x| x * 1.01).collect();
+    let report = case.judge(&[HostTensor::from_f32(wrong, right.shape(), DType::F32)]);
+    assert_eq!(report.verdict(), Verdict::Wrong, "{report}");
+}

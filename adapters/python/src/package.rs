@@ -16,9 +16,9 @@ pub(crate) const MODULES: &[(&str, &str)] = files! {
     "__init__" "call" "function" "inductor" "labels" "saved_tensors" "sources" "state" "subjects"
     "torch_tensors" "worker"
     "explain/__init__" "explain/capture" "explain/intercept" "explain/repeat" "explain/replay"
-    "rules/__init__" "rules/arithmetic" "rules/attention" "rules/complex_numbers" "rules/functions"
+    "rules/__init__" "rules/arithmetic" "rules/attention" "rules/complex_numbers" "rules/ctc" "rules/functions"
     "rules/indexing" "rules/moves" "rules/norms" "rules/order" "rules/products" "rules/reductions"
-    "rules/table" "rules/windows"
+    "rules/resize" "rules/table" "rules/windows"
     "tracing/__init__" "tracing/escapes" "tracing/functions" "tracing/graph" "tracing/lines"
     "tracing/memory" "tracing/recorder" "tracing/recording"
 };

@@ -3,7 +3,7 @@
 use super::difference::Difference;
 use crate::Status;
 use serde::Serialize;
-use tensor_parity::{Backend, Error, HostTensor, Report, Request, Rule, Verdict, rule};
+use tensor_parity::{Backend, DType, Error, HostTensor, Report, Request, Rule, Verdict, rule};
 use tensor_parity_python::Function;
 use tensor_parity_python::capture::{Call, Recorded};
 
@@ -63,7 +63,7 @@ pub struct Explanation {
     pub compiled: Option<Judgement>,
     pub eager: Option<Judgement>,
     pub nonfinite: Vec<String>,
-    pub value_reads: Vec<String>,
+    pub notes: Vec<String>,
 }
 
 /// The report on one of the two results.
@@ -86,11 +86,27 @@ impl Explanation {
         let is_identical =
             !outputs.is_empty() && outputs.iter().all(|output| output.differing == 0);
         let mut of_compiled = case.run_as("compiled", &Results(compiled), &rule);
-        let of_eager = if is_identical {
+        let mut of_eager = if is_identical {
             of_compiled.clone()
         } else {
             case.run_as("PyTorch eager", &Results(eager), &rule)
         };
+        let mut notes = vec![];
+        if of_eager.verdict() == Verdict::Wrong
+            && let Some((dtype, narrow)) = in_16_bits(recorded)
+        {
+            notes.push(format!(
+                "the eager kernels lose digits, as if they kept sums and inner values in {dtype}"
+            ));
+            of_compiled = if is_identical { narrow.clone() } else { of_compiled };
+            of_eager = narrow;
+        }
+        if !call.followed.is_empty() {
+            let lines = call.followed.join(", ");
+            notes.push(format!(
+                "Python reads tensor values at {lines}, and the reference follows the eager run"
+            ));
+        }
         let verdict = Outcome::new(of_compiled.verdict(), of_eager.verdict(), is_identical);
         if let (Outcome::Bug, Some(replay)) = (verdict, replay) {
             of_compiled = blamed(recorded, replay, &rule, of_compiled);
@@ -102,7 +118,7 @@ impl Explanation {
             nonfinite: origin_of_nonfinite(recorded, [&of_compiled, &of_eager]),
             compiled: Some(Judgement::new(&of_compiled)),
             eager: Some(Judgement::new(&of_eager)),
-            value_reads: call.followed.clone(),
+            notes,
             ..Self::of(call)
         }
     }
@@ -153,6 +169,18 @@ impl Backend for Results<'_> {
     fn run(&self, _: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
         Ok(self.0.to_vec())
     }
+}
+
+/// Some of PyTorch's own kernels for f16 and bf16 compute in that dtype throughout. If that explains
+/// the eager result, returns the dtype and the report that says so.
+fn in_16_bits(Recorded { case, eager, .. }: &Recorded) -> Option<(DType, Report)> {
+    let mut dtypes = case.program().nodes().iter().map(|node| node.dtype());
+    let dtype = dtypes.find(|dtype| matches!(dtype, DType::F16 | DType::BF16))?;
+    let rule = match dtype {
+        DType::F16 => rule!(accumulate = f16, precision = f16),
+        _ => rule!(accumulate = bf16, precision = bf16),
+    };
+    Some((dtype, case.judge_by(eager, &rule))).filter(|(_, report)| report.passed())
 }
 
 /// Empty if the compiled outputs differ in number, shape or dtype.

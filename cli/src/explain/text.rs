@@ -47,15 +47,7 @@ pub fn of_call(call: &Explanation) -> String {
             ("left out", compiled.not_checked.join("\n")),
         ]);
     }
-    if !call.value_reads.is_empty() {
-        let lines = call.value_reads.join(", ");
-        rows.push((
-            "note",
-            format!(
-                "Python reads tensor values at {lines}, and the reference follows the eager run"
-            ),
-        ));
-    }
+    rows.extend(call.notes.iter().map(|note| ("note", note.clone())));
     let rows = rows.iter().flat_map(|(label, text)| {
         text.lines()
             .enumerate()

@@ -44,9 +44,9 @@ def results_in(value: Object, has_numbers: bool = False, within: tuple[int, ...]
     if isinstance(value, torch.Tensor) or (has_numbers and isinstance(value, int | float)):
         return [value]
     if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
+        items = list(value.values() if isinstance(value, dict) else value)
     elif has_own_attributes(value) and not callable(value):
-        items, has_numbers = vars(value).values(), False
+        items, has_numbers = list(vars(value).values()), False
     else:
         return []
     inner = (item for item in items if id(item) not in within)

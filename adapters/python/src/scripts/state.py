@@ -109,7 +109,7 @@ def restorer(value: Object) -> Callable[[], object] | None:
             names = set(names_in(value.__code__)) & set(value.__globals__)
             return functools.partial(value.__globals__.update, {name: value.__globals__[name] for name in names})
         case _ if has_own_attributes(value) and not isinstance(value, torch.Tensor):
-            return functools.partial(restore_dict, vars(value), dict(vars(value)))
+            return functools.partial(restore_dict, value.__dict__, dict(vars(value)))
     return None
 
 

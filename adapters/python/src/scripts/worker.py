@@ -50,11 +50,13 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def described(error: BaseException) -> str:
-    """One line for a refusal. An exception is followed by its traceback, without the frames of this package."""
+    """One line for a refusal. An exception is followed by its traceback, in which PyTorch has at most one frame."""
     if not isinstance(error, Exception | SystemExit):
         return str(error)
     details = traceback.TracebackException.from_exception(error)
-    details.stack[:] = [frame for frame in details.stack if not frame.filename.startswith(str(OURS))]
+    frames = [frame for frame in details.stack if not Path(frame.filename).is_relative_to(OURS)]
+    inside_torch = tuple(os.path.join(folder, "") for folder in getattr(sys.modules.get("torch"), "__path__", []))
+    details.stack[:] = [frame for frame in frames[:-1] if not frame.filename.startswith(inside_torch)] + frames[-1:]
     cause = next((line for line in str(error).splitlines() if line.strip()), "")
     return f"{type(error).__name__}: {cause}\n{''.join(details.format())}".rstrip()
 

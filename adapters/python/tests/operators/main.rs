@@ -1,17 +1,20 @@
 //! Traces the samples of PyTorch's own operator tests, and judges eager PyTorch by the result.
 //!
 //! `cargo test -p tensor-parity-python --test operators -- [PART OF A NAME]...` takes at most `SAMPLES`
-//! samples of each entry and dtype, or all of them. It fails for a disagreement that `known.txt` does
-//! not explain.
+//! samples of each entry and dtype, or all of them. It fails for a disagreement, unless it is
+//! in an entry of [`IN_16_BITS`] and goes away if the kernel is allowed to compute in bf16.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use tensor_parity::adapter;
 use tensor_parity::prelude::*;
-use tensor_parity::{Rule, adapter};
 use tensor_parity_python::Function;
 
 const SAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/operators/samples.py");
+
+/// PyTorch's CPU kernels for these keep a sum or a coordinate in bf16, which loses most of its digits.
+const IN_16_BITS: [&str; 3] = ["conv_transpose", "adaptive_avg_pool3d", "interpolate.area"];
 
 /// An entry of the table, a dtype, the number of a sample, and how many tensors that has.
 type Sample = (String, String, usize, usize);
@@ -20,6 +23,7 @@ type Sample = (String, String, usize, usize);
 struct Tally {
     passed: usize,
     inconclusive: usize,
+    in_16_bits: usize,
     disagreements: Vec<String>,
     refusals: Vec<String>,
 }
@@ -37,49 +41,53 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     for (at, sample) in samples.iter().enumerate() {
         let (tally, label) =
             (tallies.entry(&sample.0).or_default(), format!("{} {}", sample.1, sample.2));
-        match judge(sample, &folder.path().join(format!("{at}.safetensors"))) {
-            Err(error) => tally.refusals.push(format!("{label}: {error}")),
-            Ok(report) if report.passed() => tally.passed += 1,
-            Ok(report) if report.verdict() == Verdict::Inconclusive => tally.inconclusive += 1,
-            Ok(report) => tally.disagreements.push(format!("{label}: {report}")),
+        if let Err(error) =
+            judge(sample, &folder.path().join(format!("{at}.safetensors")), &label, tally)
+        {
+            tally.refusals.push(format!("{label}: {error}"));
         }
     }
     Ok(summarise(entries, &tallies))
 }
 
-fn judge((name, dtype, number, count): &Sample, tensors: &Path) -> Result<Report, Error> {
+fn judge(
+    (name, dtype, number, count): &Sample,
+    tensors: &Path,
+    label: &str,
+    tally: &mut Tally,
+) -> Result<(), Error> {
     let function = Function::new(SAMPLES, format!("operator({name:?}, {dtype:?}, {number})"));
     let case = adapter::trace(|g| {
-        let input = |at: usize| {
-            Ok(g.input(&format!("x{at}"), HostTensor::load_named(tensors, &at.to_string())?))
-        };
+        let load = |at: usize| HostTensor::load_named(tensors, &at.to_string());
+        let input = |at| Ok(g.input(&format!("x{at}"), load(at)?));
         function.trace(g, &(0..*count).map(input).collect::<Result<Vec<_>, Error>>()?)
     })?;
-    Ok(case.judge_by(&case.outputs_of(&function)?, &Rule::new()))
+    let outputs = case.outputs_of(&function)?;
+    let is_in_16_bits = || {
+        let verdict =
+            || case.judge_by(&outputs, &rule!(accumulate = bf16, precision = bf16)).verdict();
+        dtype == "bf16"
+            && IN_16_BITS.iter().any(|part| name.contains(part))
+            && verdict() <= Verdict::Inconclusive
+    };
+    let report = case.judge(&outputs);
+    match report.verdict() {
+        Verdict::Pass => tally.passed += 1,
+        Verdict::Inconclusive => tally.inconclusive += 1,
+        _ if is_in_16_bits() => tally.in_16_bits += 1,
+        _ => tally.disagreements.push(format!("{label}: {report}")),
+    }
+    Ok(())
 }
 
 fn summarise(entries: usize, tallies: &BTreeMap<&str, Tally>) -> ExitCode {
-    let lines = include_str!("known.txt").lines().filter(|line| !line.starts_with('#'));
-    let known = BTreeSet::from_iter(lines.flat_map(str::split_whitespace));
-    let mut unexplained = 0;
-    for (name, tally) in tallies {
-        let Tally { passed, inconclusive, disagreements, refusals } = tally;
+    for (name, Tally { passed, disagreements, refusals, .. }) in tallies {
         if let Some(refusal) = refusals.first() {
             let reason = refusal.lines().next().unwrap_or_default();
-            println!(
-                "{name}: {} refused, {} imported; {reason}",
-                refusals.len(),
-                passed + inconclusive + disagreements.len()
-            );
+            println!("{name}: {passed} pass, and {} are refused; {reason}", refusals.len());
         }
         if let Some(first) = disagreements.first() {
-            let is_known = known.contains(name);
-            unexplained += usize::from(!is_known);
-            println!(
-                "{name}: DISAGREES on {} samples; {}",
-                disagreements.len(),
-                if is_known { "known" } else { first }
-            );
+            println!("{name}: DISAGREES on {} samples; {first}", disagreements.len());
         }
     }
     let total = |count: fn(&Tally) -> usize| tallies.values().map(count).sum::<usize>();
@@ -90,11 +98,16 @@ fn summarise(entries: usize, tallies: &BTreeMap<&str, Tally>) -> ExitCode {
         total(|tally| (!tally.refusals.is_empty() && tally.passed > 0).into()),
     );
     println!(
-        "samples: {} pass, {} are inconclusive, {} disagree, {} are refused",
+        "samples: {} pass, {} are inconclusive, {} pass only in 16 bits, {} disagree, {} are refused",
         total(|tally| tally.passed),
         total(|tally| tally.inconclusive),
+        total(|tally| tally.in_16_bits),
         total(|tally| tally.disagreements.len()),
         total(|tally| tally.refusals.len()),
     );
-    if unexplained == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    if total(|tally| tally.disagreements.len()) == 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    }
 }

@@ -6,5 +6,6 @@ mod faults;
 mod files;
 mod formats;
 mod founding;
+mod function;
 mod gradients;
 mod reference;

@@ -75,6 +75,12 @@ pub(in crate::budget) fn infer(
         class.results.retain(|&result| known[result].is_none());
     }
     classes.retain(|class| !class.results.is_empty() && class.ids.len() >= class.results.len());
+    if !classes.is_empty() && is_irrelevant(evaluator, original, &classes, &known, baseline) {
+        let results = classes.iter().flat_map(|class| &class.results);
+        results.for_each(|&result| known[result] = Some(ids[result]));
+        evaluator.observed.insert(original, known.into());
+        return Ok(true);
+    }
     let runs = classes.iter().map(|class| class.ids.len()).max().unwrap_or(0);
     let elements: usize = program.nodes().iter().map(|node| shape::count(node.shape())).sum();
     if runs == 0 || runs.saturating_mul(elements) > MAX_WORK {
@@ -136,6 +142,39 @@ pub(in crate::budget) fn infer(
     let has_new_ranks = known.iter().flatten().count() > before;
     evaluator.observed.extend(has_new_ranks.then(|| (original, known.into())));
     Ok(has_new_ranks)
+}
+
+/// True if the f64 outputs stay the same when the tied elements of the sort in node `id` are rotated
+/// and when they are reversed, as they do if a permutation is undone later. The kernel's order then
+/// cannot excuse an error. `known` has the positions whose elements the kernel's outputs show.
+fn is_irrelevant(
+    evaluator: &ExactEvaluator<'_>,
+    id: usize,
+    classes: &[InterchangeableRanks],
+    known: &[Option<f64>],
+    baseline: &[Arc<Estimate>],
+) -> bool {
+    /// The largest change that counts as none, in standard deviations. It allows for f64 sums.
+    const NEGLIGIBLE: f64 = 0.01;
+    let is_same = |(a, b): (&Arc<Estimate>, &Arc<Estimate>)| {
+        let mut pairs = a.values().iter().zip(b.values()).enumerate();
+        pairs.all(|(flat, (x, y))| {
+            x.total_cmp(y).is_eq() || (x - y).abs() <= NEGLIGIBLE * a.deviation(flat)
+        })
+    };
+    let shuffles: [fn(&mut [usize]); 2] = [|ids| ids.rotate_left(1), <[usize]>::reverse];
+    shuffles.into_iter().all(|shuffle| {
+        let (mut shuffled, mut order) = (evaluator.clone(), known.to_vec());
+        for class in classes {
+            let mut ids = class.ids.clone();
+            shuffle(&mut ids);
+            class.results.iter().zip(ids).for_each(|(&result, id)| order[result] = Some(id as f64));
+        }
+        shuffled.observed.insert(id, order.into());
+        shuffled
+            .budgets(&mut |_, _| Some(0))
+            .is_ok_and(|other| baseline.iter().zip(&other.outputs).all(is_same))
+    })
 }
 
 /// Greedily gives each position of a sorted result the free element that best explains the kernel's

@@ -1,6 +1,8 @@
 """Says how each ATen operator is recorded: by a rule of ours, or else by PyTorch's decomposition of it."""
 
 import functools
+import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -10,34 +12,19 @@ from torch._library.custom_ops import _maybe_get_opdef
 from torch._ops import OpOverload
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from . import (
-    arithmetic,
-    attention,
-    complex_numbers,
-    functions,
-    indexing,
-    moves,
-    norms,
-    order,
-    products,
-    reductions,
-    windows,
-)
+from . import complex_numbers
 from .table import RULES, Changes, Value, aten
 
-__all__ = [
-    "arithmetic",
-    "attention",
-    "functions",
-    "indexing",
-    "moves",
-    "norms",
-    "order",
-    "products",
-    "reductions",
-    "windows",
-]
+for (
+    _family
+) in "arithmetic attention ctc functions indexing moves norms order products reductions resize windows".split():
+    importlib.import_module(f"{__package__}.{_family}")
 
+# In 16 bits, PyTorch's kernels for these round after each step, although their decompositions compute in f32.
+ROUNDING_EACH_STEP = {
+    getattr(aten, name)
+    for name in "addr binary_cross_entropy grid_sampler_2d huber_loss linalg_cross logit mse_loss smooth_l1_loss soft_margin_loss".split()
+}
 ALLOCATIONS = {
     aten.empty,
     aten.empty_like,
@@ -64,6 +51,10 @@ def is_composite(op: OpOverload) -> bool:
 def find(op: OpOverload, arguments: Value) -> Callable[..., Value] | None:
     if any(isinstance(x, complex) or (torch.is_tensor(x) and x.is_complex()) for x in tree_leaves(arguments)):
         return complex_numbers.RULES.get(op.overloadpacket)
+    if op.overloadpacket in ROUNDING_EACH_STEP and {
+        x.itemsize for x in tree_leaves(arguments) if torch.is_tensor(x)
+    } == {2}:
+        return lambda out, *args, **kwargs: inspect.unwrap(decomposition_table[op])(*args, **kwargs)
     return RULES.get(op.overloadpacket) or decomposition(op)
 
 
@@ -104,6 +95,8 @@ def functional_form(op: OpOverload, args: Value, kwargs: dict[str, Any]) -> tupl
     written = [parameter.name for parameter in op._schema.arguments if parameter.alias_info and parameter.is_write]
     targets = [given.get(name) for name in written]
     name = op.overloadpacket.__name__
+    if op.overloadpacket in RULES and not all(name in kwargs for name in written):
+        return targets, RULES[op.overloadpacket]
     if op.namespace != "aten":
         return targets, decomposition(op) and functools.partial(on_copies, op, written, given)
     if all(name in kwargs for name in written):

@@ -78,6 +78,9 @@ def power(out: Tensor, a: Value, b: Value) -> Value:
 
 @rule("div")
 def divide(out: Tensor, a: Value, b: Value, rounding_mode: str | None = None) -> Value:
+    if rounding_mode == "trunc" and out.is_floating_point():
+        # PyTorch rounds this quotient to the dtype before it truncates it.
+        return (like(out, a) / b).trunc()
     return binary("div", out, a, b) if rounding_mode is None else quotient(*operands(out, a, b), rounding_mode)
 
 
@@ -86,8 +89,9 @@ def floor_divide(out: Tensor, a: Value, b: Value) -> Tensor:
     return quotient(*operands(out, a, b), "floor")
 
 
-def operands(out: Tensor, *given: Value) -> list[Tensor]:
-    return [widened(like(out, x)) if out.is_floating_point() else like(out, x).long() for x in given]
+def operands(out: Tensor, a: Value, b: Value) -> tuple[Tensor, Tensor]:
+    widen = widened if out.is_floating_point() else Tensor.long
+    return widen(like(out, a)), widen(like(out, b))
 
 
 def quotient(a: Tensor, b: Tensor, rounding_mode: str) -> Tensor:

@@ -18,7 +18,7 @@ def index_select(out: Tensor, x: Tensor, axis: int, indices: Tensor) -> Value:
 
 rule("embedding")(lambda out, table, indices, *_: step("index_select", table, indices, 0))
 rule("gather")(lambda out, x, axis, indices, **_: step("gather", *torch.atleast_1d(x, indices), axis))
-rule("take")(lambda out, x, indices: x.flatten()[indices])
+rule("take")(lambda out, x, indices: x.flatten()[indices.flatten()])
 rule("masked_select")(lambda out, x, mask: x.expand_as(x == mask)[mask.expand_as(x == mask)])
 
 
@@ -156,3 +156,10 @@ def embedding_bag(
     bags = bags.where(indices != padding, count).unsqueeze(1).expand_as(rows)
     how = ["sum", "mean", "amax"][mode]
     return [table.new_zeros(count + 1, table.shape[1]).scatter_reduce(0, bags, rows, how, include_self=False)[:count]]
+
+
+@rule("embedding_renorm_")
+def renormalised_rows(out: Value, table: Tensor, indices: Tensor, limit: float, power: float) -> Value:
+    is_used = (indices.flatten() == along(torch.arange(len(table), device=table.device), 0, 2)).any(1, keepdim=True)
+    norms = torch.linalg.vector_norm(table, power, 1, keepdim=True)
+    return [table.where(~is_used | (norms <= limit), table * (limit / (norms + 1e-7)))]

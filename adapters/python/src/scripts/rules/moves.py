@@ -1,13 +1,12 @@
 """Operators that make tensors, or copy elements to fixed places. Views need no rule."""
 
 import functools
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from .table import Value, aten, gradients, rule, step
+from .table import RULES, Value, aten, gradients, rule, step
 
 
 def filled(out: Tensor, value: Value) -> Value:
@@ -30,6 +29,9 @@ rule("triu")(lambda out, x, diagonal=0: step("triu", x, diagonal))
 @rule("_to_copy")
 def converted(out: Tensor, x: Tensor, **_: Value) -> Tensor:
     return torch.stack([x, torch.zeros_like(x)], -1) if out.is_complex() else x
+
+
+RULES[torch.ops.prims.convert_element_type] = lambda out, x, dtype: converted(out, x)
 
 
 @rule("copy")
@@ -85,32 +87,13 @@ def into_view(view: Value, out: Tensor, x: Tensor, source: Tensor, *args: Value)
     return x
 
 
-for _view in ["slice", "select", "diagonal"]:
+for _view in ["slice", "select", "diagonal", "as_strided"]:
     rule(f"{_view}_scatter")(functools.partial(into_view, getattr(aten, _view)))
-
-
-def nearest(op: Value, out: Tensor, x: Tensor, *args: Value) -> Tensor:
-    """Takes the indices from PyTorch's own kernel, whose rounding of them differs from that of its decomposition."""
-    with torch.utils._python_dispatch._disable_current_modes():
-        count = math.prod(x.shape[2:])
-        sources = op(torch.arange(count, dtype=torch.float64, device=x.device).reshape(1, 1, *x.shape[2:]), *args)
-        sources = sources.flatten().long()
-    return x.flatten(2).index_select(2, sources)
-
-
-def resize_backward(op: Value, out: Tensor, dy: Tensor, size: Value, input_size: Value, *args: Value) -> Value:
-    return gradients(lambda x: op(x, size, *args), dy, dy.new_zeros(input_size))
 
 
 def pad_backward(op: Value, out: Tensor, dy: Tensor, x: Tensor, sides: Sequence[int]) -> Value:
     return gradients(lambda x: op(x, sides), dy, x)
 
 
-for _rank, _linear in enumerate(["linear", "bilinear", "trilinear"], 1):
-    for _name in [f"upsample_nearest{_rank}d", f"_upsample_nearest_exact{_rank}d"]:
-        rule(_name)(functools.partial(nearest, getattr(aten, _name)))
-    for _name in [f"upsample_nearest{_rank}d", f"_upsample_nearest_exact{_rank}d", f"upsample_{_linear}{_rank}d"]:
-        rule(f"{_name}_backward")(functools.partial(resize_backward, getattr(aten, _name)))
-    for _name in [f"reflection_pad{_rank}d", f"replication_pad{_rank}d"]:
-        rule(f"{_name}_backward")(functools.partial(pad_backward, getattr(aten, _name)))
-rule("upsample_bicubic2d_backward")(functools.partial(resize_backward, aten.upsample_bicubic2d))
+for _name in [f"{kind}_pad{rank}d" for kind in ["reflection", "replication"] for rank in [1, 2, 3]]:
+    rule(f"{_name}_backward")(functools.partial(pad_backward, getattr(aten, _name)))

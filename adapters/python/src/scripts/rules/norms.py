@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from .reductions import merged
-from .table import Changes, Value, along, rule, step, widened
+from .table import Changes, Value, along, aten, rule, step, widened
 
 rule("_softmax")(lambda out, x, axis, widens: step("softmax", *merged(x.to(out.dtype), axis)))
 rule("_log_softmax")(lambda out, x, axis, widens: step("log_softmax", *merged(x.to(out.dtype), axis)))
@@ -25,6 +26,8 @@ def statistics(lines: Tensor, eps: float) -> tuple[Tensor, Tensor]:
 
 @rule("native_layer_norm")
 def layer_norm(out: Value, x: Tensor, shape: Sequence[int], weight: Value, bias: Value, eps: float) -> Value:
+    if eps < 0:
+        return decomposition_table[aten.native_layer_norm.default](x, shape, weight, bias, eps)
     lines = x.flatten(-len(shape))
     return step("layer_norm", lines, flat(weight), flat(bias), eps), *statistics(lines, eps)
 
@@ -33,12 +36,16 @@ def rms_norm(
     out: Tensor, input: Tensor, normalized_shape: Sequence[int], weight: Value = None, eps: float | None = None
 ) -> Value:
     eps = torch.finfo(torch.promote_types(input.dtype, torch.float32)).eps if eps is None else eps
-    return step("rms_norm", input.flatten(-len(normalized_shape)), flat(weight), eps) if out.numel() else None
+    return (
+        step("rms_norm", input.flatten(-len(normalized_shape)), flat(weight), eps) if out.numel() and eps >= 0 else None
+    )
 
 
 @rule("native_group_norm")
 def group_norm(out: Value, x: Tensor, weight: Value, bias: Value, *sizes: Value) -> Value:
     batch, channels, positions, groups, eps = sizes
+    if eps < 0:
+        return decomposition_table[aten.native_group_norm.default](x, weight, bias, *sizes)
     lines = x.reshape(batch, groups, channels // groups * positions)
     return step("group_norm", x, groups, weight, bias, eps), *statistics(lines, eps)
 
@@ -58,8 +65,20 @@ def batch_norm(out: Value, x: Tensor, weight: Value, bias: Value, *args: Value) 
     else:
         mean, variance = map(widened, running)
     scale = (variance + eps).rsqrt()
+    if is_training:
+        # PyTorch saves these in the parameters' dtype, and normalises with what it has saved.
+        saved = next(given.dtype for given in [weight, bias, *running, x] if given is not None)
+        mean, scale = widened(mean.to(saved)), widened(scale.to(saved))
     factor = scale if weight is None else scale * weight
     addend = -mean * factor if bias is None else bias - mean * factor
     return Changes(
         [wide * along(factor, 1, x.dim()) + along(addend, 1, x.dim()), mean, scale], running if updated else [], updated
     )
+
+
+@rule("_native_batch_norm_legit")
+def declared_batch_norm(out: Value, x: Tensor, weight: Value, bias: Value, *args: Value) -> Changes:
+    return batch_norm(out, x, weight, bias, *[None, None, *args][-5:])
+
+
+rule("_batch_norm_with_update")(lambda out, *args: batch_norm(out, *args[:5], True, *args[5:]))

@@ -79,7 +79,8 @@ def factors(out: Tensor, x: Tensor, axes: Axes) -> tuple[Tensor, int]:
 
 @rule("prod")
 def product(out: Tensor, x: Tensor, axes: Axes = None, keepdim: bool = False, **_: Value) -> Tensor:
-    x, axis = factors(out, x, axes)
+    """PyTorch rounds each partial product to the dtype."""
+    x, axis = merged(x.to(out.dtype), axes)
     while (half := x.shape[axis] // 2) > 0:
         first, second, odd = x.split([half, half, x.shape[axis] % 2], axis)
         x = torch.cat([first * second, odd], axis)
@@ -115,7 +116,7 @@ def pair_distances(out: Tensor, x: Tensor, power: float = 2) -> Tensor:
 
 @rule("histc")
 def histogram(out: Tensor, x: Tensor, bins: int = 100, low: Value = 0, high: Value = 0) -> Tensor:
-    x = widened(x.flatten())
+    x = x.flatten()
     if low == high:
         low, high = x.min(), x.max()
         low, high = low - (low == high).to(x.dtype), high + (low == high).to(x.dtype)

@@ -14,6 +14,8 @@ Argument: TypeAlias = Any
 
 # The operations that only rearrange elements.
 MOVES = {"reshape", "permute", "broadcast", "narrow", "cat", "detach", "input", "constant", "full"}
+# The operations that may drop the unwritten elements of an operand. Any that they keep are NaN.
+SELECTIONS = {"cat", "scatter", "where", "gather", "index_select"}
 
 
 class Refusal(BaseException):
@@ -40,6 +42,8 @@ class Node:
         self.is_exact: bool = op in MOVES and all(operand.is_exact for operand in self.operands)
         # Why the value is unknown. That is an error only if a result depends on it.
         self.problem: str = next((operand.problem for operand in self.operands if operand.problem), "")
+        # The error for a result with this value, if that has come from memory which nothing has written.
+        self.unwritten: str = next((x.unwritten for x in self.operands if x.unwritten and op not in SELECTIONS), "")
         if dtype is not None and not dtype.is_floating_point:
             self.has_gradient = False
 

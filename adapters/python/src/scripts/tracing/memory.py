@@ -80,8 +80,6 @@ class Contents:
     views: dict[Layout, Node] = field(default_factory=dict)
 
     def read(self, layout: Layout) -> Node:
-        if self.unwritten is not None and self.unwritten.as_strided(*layout).any():
-            return Node.unknown(f"the result depends on memory from {self.line} that no PyTorch operator has written")
         if box := layout.box(self.size):
             node = self.node.reshape(box.extents)
             for axis, (start, length) in enumerate(zip(box.starts, box.lengths, strict=True)):
@@ -91,6 +89,9 @@ class Contents:
             node = node.permute([order.index(axis) for axis in range(len(order))])
         else:
             node = selected(self.node.reshape([self.size]), layout.positions(self.size)).reshape(layout.distinct())
+        if self.unwritten is not None and self.unwritten.contiguous().as_strided(*layout).any():
+            node = node.moved("alias", layout.distinct())
+            node.unwritten = f"{self.line}: a result depends on memory from here that no PyTorch operator has written"
         return node.broadcast(layout.shape)
 
     def write(self, layout: Layout, value: Node) -> None:
@@ -172,9 +173,10 @@ class Memory:
     def allocate(self, tensor: torch.Tensor) -> None:
         """Records that nothing has been written to the storage."""
         key, size = StorageWeakRef(tensor.untyped_storage()), tensor.untyped_storage().nbytes() // tensor.itemsize
-        zeros = Node("full", 0, [size], tensor.dtype, shape=[size], dtype=tensor.dtype)
+        fill = math.nan if tensor.is_floating_point() else 0
+        node = Node("full", fill, [size], tensor.dtype, shape=[size], dtype=tensor.dtype)
         unwritten = torch.ones(1, dtype=torch.bool, device="cpu").expand(size)
-        self.storages[key] = Contents(size, tensor.dtype, zeros, unwritten, Node.current_line)
+        self.storages[key] = Contents(size, tensor.dtype, node, unwritten, Node.current_line)
 
     def declare(self, tensor: torch.Tensor, node: Node) -> None:
         """Records an input. Inputs may share a storage, and each keeps its own node until that is written to."""

@@ -20,6 +20,8 @@ MAX_RECURSION = 3
 # The operations that take a tensor wherever they take a number.
 TAKING_TENSORS = set("add sub mul div pow maximum minimum eq ne lt le gt ge where".split())
 
+is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+
 
 class Recorder(TorchDispatchMode):
     """`entry` is the frame that calls the traced code.
@@ -81,7 +83,7 @@ class Recorder(TorchDispatchMode):
         if not results:
             if isinstance(out, int | float | complex) and rules.reads_values(op):
                 self.read_values(operands, "uses a tensor's value in Python, as a branch or `item()` does")
-        elif all(any(torch._C._is_alias_of(result, operand) for operand in operands) for result in results):
+        elif all(any(is_alias(result, operand) for operand in operands) for result in results):
             if any(id(operand) in self.detached for operand in operands):
                 self.detached |= {id(result): result for result in results}
         elif op.overloadpacket in rules.ALLOCATIONS:

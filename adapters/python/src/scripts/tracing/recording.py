@@ -40,6 +40,8 @@ class Recording:
 
     def save(self, path: Path, outputs: Sequence[Node], weights: Sequence[str]) -> dict[str, Any]:
         """Saves the values of constants and of the inputs `weights` in `path`, and returns the graph."""
+        if unwritten := next((node.unwritten for node in outputs if node.unwritten), ""):
+            raise Refusal(unwritten)
         nodes = needed_by([*outputs, *(self.inputs[name][0] for name in weights)])
         tensors = {f"input {name}": self.inputs[name][1] for name in weights}
         encoded = to_json(nodes, tensors)
@@ -70,9 +72,8 @@ def record(call: Call, inputs: dict[str, torch.Tensor], follows_values: bool) ->
     with contextlib.ExitStack() as stack:
         if "torch._dynamo" in sys.modules:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
-        for context in [escapes.watched(recorder), recorder, FunctionWatcher(recorder), labelled(call.function, see)]:
-            stack.enter_context(context)
-        returned = call.run()
+        with escapes.watched(recorder), recorder, FunctionWatcher(recorder), labelled(call.function, see):
+            returned = call.run()
 
     def final(value: Argument) -> tuple[Node, torch.Tensor]:
         tensor = as_result(value)
