@@ -1,7 +1,6 @@
 //! The manual's examples, which are compiled as doctests.
 
 #[cfg(doctest)]
-#[doc = include_str!("../README.md")]
 #[doc = include_str!("tutorial.md")]
 #[doc = include_str!("guides/adapter.md")]
 #[doc = include_str!("guides/attention-and-gradients.md")]
@@ -13,7 +12,9 @@
 mod manual {}
 
 #[cfg(all(doctest, feature = "engines"))]
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("guides/engine.md")]
 #[doc = include_str!("guides/onnx-model.md")]
+#[doc = include_str!("guides/pytorch.md")]
 #[doc = include_str!("reference/onnx.md")]
 mod engines {}

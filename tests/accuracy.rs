@@ -42,6 +42,28 @@ fn activations_on_every_value(g: &Graph) -> Vec<Expr> {
     vec![x.sigmoid(), x.silu(), x.gelu(), x.gelu_tanh()]
 }
 
+#[test]
+fn log1p_and_expm1_keep_their_digits_near_zero() {
+    let sizes = (-40..4).map(|power| 1.3 * 2f64.powi(power));
+    let values = Vec::from_iter(sizes.flat_map(|x| [x, -x]).filter(|&x| x > -1.0));
+    for dtype in [DType::F32, DType::F64] {
+        let case = Case::new(dtype, |g| {
+            let x = g.sample("x", [values.len()], Fill::values(&values));
+            (x.log1p(), x.expm1())
+        });
+        let x = case.inputs()["x"].to_f64_vec();
+        let of = |f: fn(f64) -> f64| {
+            HostTensor::from_f64(x.iter().map(|&x| f(x)).collect(), [x.len()], dtype)
+        };
+        let right = [of(f64::ln_1p), of(f64::exp_m1)];
+        for (found, wanted) in case.outputs_of(&Fused::cpu()).unwrap().iter().zip(&right) {
+            assert_parity!(found, wanted, ulp = 4);
+        }
+        assert!(case.judge(&right).passed());
+        assert!(!case.judge(&[of(|x| f64::from((1.0 + x as f32).ln())), of(f64::exp_m1)]).passed());
+    }
+}
+
 /// Converts the midpoint after each 16-bit value, and that midpoint's two neighbours in f32 and in
 /// f64, to the 16-bit dtype. These are the hardest cases for rounding to nearest even.
 #[parity_test(dtypes(f16, bf16), ulp = 0, reference = exact, signed_zero)]

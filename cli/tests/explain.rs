@@ -131,6 +131,7 @@ fn wrong_calls_are_bugs_and_their_tests_fail() {
     let verdicts = ["bug", "identical", "bug", "bug", "bug"];
     let run = Run::of(include_str!("scripts/miscompiled.py"), &[], 1, &verdicts);
     assert_eq!(run.call(0)["outputs"][0]["closer"], "eager");
+    assert_says(&run.call(4)["reason"], "torch.float64 [64] when compiled");
     assert_says(run.cargo_test("wrong"), "6 passed; 4 failed");
 }
 
@@ -149,7 +150,7 @@ fn a_script_in_which_something_was_not_judged_is_no_success() {
         2,
         &["identical", "not_judged"],
     );
-    assert_says(&run.call(1)["problem"], "a script.py:4: `aten::rand` draws random numbers");
+    assert_says(&run.call(1)["reason"], "a script.py:4: `aten::rand` draws random numbers");
     Run::of(&with("f(torch.sin)\n1 / 0"), &[], 2, &["identical"]);
     Run::of(&with("f(torch.sin)\nimport os; os.abort()"), &[], 2, &["identical"]);
 }

@@ -86,3 +86,12 @@ fn a_saved_value_needs_a_name_of_its_own() {
     });
     assert!(error.contains("already named \"x\""), "{error}");
 }
+
+#[test]
+fn no_gradient_flows_through_detach() {
+    let case = case(DType::F32, |g| {
+        let x = g.randn("x", [4]);
+        (x * x.detach()).grad(x, g.full([4], 1.0, DType::F32))
+    });
+    assert_eq!(case.eager()[0], case.inputs()["x"]);
+}

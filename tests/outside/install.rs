@@ -6,17 +6,22 @@ use std::path::Path;
 
 const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The README's first code block in this language.
+/// The code block in this language of the README's section "An example".
 fn block(language: &str) -> String {
     let readme = fs::read_to_string(Path::new(REPOSITORY).join("README.md")).unwrap();
-    readme
-        .split_once(&format!("```{language}\n"))
-        .unwrap()
-        .1
-        .split_once("```")
-        .unwrap()
-        .0
-        .to_owned()
+    let (_, section) = readme.split_once("## An example").unwrap();
+    let (_, rest) = section.split_once(&format!("```{language}\n")).unwrap();
+    rest.split_once("```").unwrap().0.to_owned()
+}
+
+/// Makes a git repository `origin` of the working tree, including uncommitted changes, and returns its URL.
+fn publish(folder: &Path) -> String {
+    let script = format!(
+        "mkdir origin && cd origin && tar -C '{REPOSITORY}' --exclude ./target --exclude './.*' -c . | tar -x && \
+         git init -q && git add . && git -c user.name=test -c user.email=test commit -qm test"
+    );
+    Project::at(folder).cargo(&script).succeeded();
+    format!("file://{}/origin", folder.display())
 }
 
 /// Runs the example with tensor-parity from `source`, and asserts that it prints each line that the
@@ -76,13 +81,7 @@ fn from_packages() {
 fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
     let folder = tempfile::tempdir().unwrap();
     let [here, there] = ["here", "there"].map(|name| folder.path().join(name));
-    // Makes a git repository of the working tree, including uncommitted changes.
-    let publish = format!(
-        "mkdir origin && cd origin && tar -C '{REPOSITORY}' --exclude ./target --exclude './.*' -c . | tar -x && \
-         git init -q && git add . && git -c user.name=test -c user.email=test commit -qm test"
-    );
-    Project::at(folder.path()).cargo(&publish).succeeded();
-    let built = example(&here, &format!("git = \"file://{}/origin\"", folder.path().display()), "");
+    let built = example(&here, &format!("git = {:?}", publish(folder.path())), "");
     built.cargo("cargo nextest archive --archive-file tests.tar.zst && mkdir ../there && mv tests.tar.zst Cargo.toml ../there").succeeded();
     fs::remove_dir_all(here).unwrap();
 
@@ -103,4 +102,19 @@ fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
             .unwrap()
             .contains("6 tests, of which 2 failed")
     );
+}
+
+#[test]
+#[ignore = "needs git, and builds everything again; .ci/run runs it"]
+fn the_command_from_a_git_url() {
+    let folder = tempfile::tempdir().unwrap();
+    let unoptimised = "--debug --config profile.dev.package.tensor-parity-kernels.opt-level=0";
+    let install = format!(
+        "cargo install --git {} cargo-parity --root . {unoptimised}",
+        publish(folder.path())
+    );
+    let script = format!(
+        "CARGO_NET_OFFLINE=false {install} && PATH=$PWD/bin:$PATH cargo parity explain --help"
+    );
+    Project::at(folder.path()).cargo(&script).succeeded().has("Usage: cargo parity explain");
 }

@@ -40,6 +40,8 @@ pub struct Call {
     pub gradients: Option<Gradients>,
     /// Why the call cannot be judged.
     problem: Option<String>,
+    /// How the compiled results differ from the eager ones in number, dtype or shape.
+    pub mismatch: Option<String>,
     /// An earlier call with the same graph, inputs and results.
     pub same_as: Option<usize>,
     /// The tensors that the call changes. They are its last outputs.
@@ -91,7 +93,7 @@ pub fn capture(
     calls.sort_by_key(|call| (call.number, call.gradients.is_some()));
     let ending = read_json(&folder.path().join("ending.json")).unwrap_or_else(|_| Ending {
         calls: calls.last().map_or(0, |call| call.number),
-        ending: Some(format!("a failure of `{}` ({status})", package::python().display())),
+        ending: Some(format!("a failure of `{}` ({status})", adapter::python().display())),
         is_crash: true,
     });
     Ok(Capture { calls, ending, _folder: folder })

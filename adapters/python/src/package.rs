@@ -1,11 +1,10 @@
 //! Installs the Python package in `scripts/` for a Python process, and starts that process.
 
-use std::ffi::OsString;
-use std::path::Path;
 use std::process::Command;
-use std::{env, fs, io};
+use std::{fs, io};
 use tempfile::TempDir;
 use tensor_parity::Error;
+use tensor_parity::adapter::python;
 
 macro_rules! files {
     ($($path:literal)*) => { &[$(($path, include_str!(concat!("scripts/", $path, ".py")))),*] };
@@ -25,13 +24,6 @@ pub(crate) const MODULES: &[(&str, &str)] = files! {
 
 /// The package's name in Python.
 const NAME: &str = "_tensor_parity";
-
-/// The interpreter in `PARITY_PYTHON`, or that of the active virtual environment, or `python3`.
-pub(crate) fn python() -> OsString {
-    let variable = |name| env::var_os(name).filter(|value| !value.is_empty());
-    let of_environment = || Some(Path::new(&variable("VIRTUAL_ENV")?).join("bin/python").into());
-    variable("PARITY_PYTHON").or_else(of_environment).unwrap_or("python3".into())
-}
 
 /// The command that calls `main` of one of the package's modules. The folder has the package, and
 /// must outlive the process.

@@ -92,7 +92,7 @@ impl Worker {
         let text = String::from_utf8_lossy(&stdout);
         let is_of_engine = |line: &&str| !line.starts_with(REPLY) && !line.trim().is_empty();
         printed.extend(text.lines().filter(is_of_engine).map(without_colors));
-        let name = format!("Python (`{}`)", package::python().display());
+        let name = format!("Python (`{}`)", adapter::python().display());
         match (reply_in(&stdout), status) {
             (Some(reply), _) => serde_json::from_slice(reply).map_err(|error| error.to_string()),
             (None, ProcessStatus::Exited(status)) => Err(format!("{name} crashed ({status})")),

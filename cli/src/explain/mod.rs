@@ -97,12 +97,18 @@ pub fn run(options: &Options) -> Result<Status, Error> {
 }
 
 fn explain(call: &Call, suite: &mut Suite, may_blame: bool) -> Result<Explanation, Error> {
-    let recorded = match call.recorded() {
-        Ok(recorded) => recorded,
-        Err(problem) => return Ok(Explanation::not_judged(call, &problem)),
-    };
-    let replay = suite.add(call, &recorded.case)?;
-    Ok(Explanation::new(call, &recorded, may_blame.then_some(&replay)))
+    let recorded = call.recorded();
+    let replay =
+        recorded.as_ref().ok().map(|recorded| suite.add(call, &recorded.case)).transpose()?;
+    Ok(match (&call.mismatch, recorded) {
+        (Some(mismatch), _) => Explanation::without_reports(call, Outcome::Bug, mismatch),
+        (None, Err(problem)) => {
+            Explanation::without_reports(call, Outcome::NotJudged, &problem.to_string())
+        }
+        (None, Ok(recorded)) => {
+            Explanation::new(call, &recorded, replay.as_ref().filter(|_| may_blame))
+        }
+    })
 }
 
 /// Unlike `println!`, this does not panic if the reader has closed its pipe.

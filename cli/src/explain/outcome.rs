@@ -58,7 +58,7 @@ pub struct Explanation {
     pub line: String,
     pub verdict: Outcome,
     pub same_as: Option<usize>,
-    pub problem: Option<String>,
+    pub reason: Option<String>,
     pub outputs: Vec<Difference>,
     pub compiled: Option<Judgement>,
     pub eager: Option<Judgement>,
@@ -113,7 +113,7 @@ impl Explanation {
         }
         Self {
             verdict,
-            problem: (verdict == Outcome::NotJudged).then(|| of_eager.to_string()),
+            reason: (verdict == Outcome::NotJudged).then(|| of_eager.to_string()),
             outputs,
             nonfinite: origin_of_nonfinite(recorded, [&of_compiled, &of_eager]),
             compiled: Some(Judgement::new(&of_compiled)),
@@ -123,8 +123,8 @@ impl Explanation {
         }
     }
 
-    pub fn not_judged(call: &Call, problem: &Error) -> Self {
-        Self { problem: Some(problem.to_string()), ..Self::of(call) }
+    pub fn without_reports(call: &Call, verdict: Outcome, reason: &str) -> Self {
+        Self { verdict, reason: Some(reason.into()), ..Self::of(call) }
     }
 
     pub fn repeat(call: &Call, earlier: &Self) -> Self {
@@ -183,7 +183,7 @@ fn in_16_bits(Recorded { case, eager, .. }: &Recorded) -> Option<(DType, Report)
     Some((dtype, case.judge_by(eager, &rule))).filter(|(_, report)| report.passed())
 }
 
-/// Empty if the compiled outputs differ in number, shape or dtype.
+/// Empty if a tensor that the call has changed has another shape or dtype than in eager mode.
 fn differences(call: &Call, Recorded { case, compiled, eager }: &Recorded) -> Vec<Difference> {
     let types = |tensors: &[HostTensor]| {
         Vec::from_iter(tensors.iter().map(|x| (x.dtype(), x.shape().to_vec())))

@@ -28,7 +28,7 @@ pub fn of_call(call: &Explanation) -> String {
         return format!("{head}: {name}, as in call {number}");
     }
     let mut rows = vec![("verdict", format!("{name}: {meaning}"))];
-    rows.extend(call.problem.clone().map(|problem| ("reason", problem)));
+    rows.extend(call.reason.clone().map(|reason| ("reason", reason)));
     let differing = Vec::from_iter(call.outputs.iter().filter(|output| output.differing > 0));
     for output in differing.iter().take(MAX_OUTPUTS) {
         rows.extend([("differs", difference(output)), ("accuracy", accuracy(output))]);

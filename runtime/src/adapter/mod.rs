@@ -7,7 +7,7 @@
 //! |---|---|
 //! | Copy tensors to and from a device | [`from_bytes`], [`storage_bytes`], [`dense`], [`as_strided`] |
 //! | Fill a kernel's buffers | [`stored_input`], [`output_buffer`], [`unwritten`] |
-//! | Run an engine | [`Process`], [`timeout`], [`with_progress`], [`ran_wgsl`] |
+//! | Run an engine | [`Process`], [`python`], [`timeout`], [`with_progress`], [`ran_wgsl`] |
 //! | Import a model | [`weight`], [`shared_weight`], [`constant_value`], [`current_values`], [`input_position`], [`at_source_line`], [`memory_limit`] |
 //! | Pass data from an importer to its backend | [`mark_model`], [`model_of`], [`note`], [`notes`] |
 //! | Name a model's wrong layer | [`LayerCheck`], [`trace`] |
@@ -16,7 +16,7 @@ mod layers;
 
 pub use crate::backend::LayerCheck;
 pub use crate::backend::shaders::ran_wgsl;
-pub use crate::host::env::timeout;
+pub use crate::host::env::{python, timeout};
 pub use crate::host::memory::limit as memory_limit;
 pub use crate::host::ticker::with_progress;
 pub use crate::trace::imported::{

@@ -52,6 +52,12 @@ pub fn timeout() -> Duration {
     env().map_or(DEFAULT_TIMEOUT, |env| env.toolchain.timeout)
 }
 
+/// The Python interpreter: that in `PARITY_PYTHON`, or of the active virtual environment, or `python3`.
+pub fn python() -> PathBuf {
+    let of_environment = || Some(path("VIRTUAL_ENV")?.join("bin/python"));
+    path("PARITY_PYTHON").or_else(of_environment).unwrap_or("python3".into())
+}
+
 fn read() -> Result<Env> {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let home_cache = || path("XDG_CACHE_HOME").or_else(|| Some(path("HOME")?.join(".cache")));
@@ -95,7 +101,7 @@ fn read() -> Result<Env> {
                 .unwrap_or(cores),
             nvrtc: path("PARITY_NVRTC"),
             cuda_roots: roots.chain(on_path).chain(["/usr/local/cuda".into()]).collect(),
-            python: path("PARITY_PYTHON").unwrap_or("python3".into()),
+            python: python(),
             timeout: seconds.map_or(DEFAULT_TIMEOUT, Duration::from_secs_f64),
         },
     })

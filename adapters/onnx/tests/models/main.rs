@@ -9,7 +9,7 @@ use tensor_parity_onnx::{Command, Model};
 use tensor_parity_python::OnnxRuntime;
 
 fn python() -> String {
-    std::env::var("PARITY_PYTHON").unwrap_or("python3".into())
+    tensor_parity::adapter::python().display().to_string()
 }
 
 fn script(name: &str, arguments: &[&Path]) -> String {

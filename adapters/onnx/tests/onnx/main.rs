@@ -17,7 +17,7 @@ use tensor_parity::{Eager, Fused};
 use tensor_parity_onnx::Model;
 
 fn python() -> String {
-    std::env::var("PARITY_PYTHON").unwrap_or("python3".into())
+    tensor_parity::adapter::python().display().to_string()
 }
 
 /// Runs one of the scripts beside this file on a folder, and returns what it printed.

@@ -30,7 +30,7 @@ struct Tally {
 
 fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
     let folder = tempfile::tempdir()?;
-    let mut python = Command::new(std::env::var("PARITY_PYTHON").unwrap_or("python3".into()));
+    let mut python = Command::new(tensor_parity::adapter::python());
     python.args(["-B", SAMPLES]).arg(folder.path());
     python.arg(std::env::var("SAMPLES").unwrap_or("1000000".into())).args(std::env::args().skip(1));
     assert!(python.status()?.success(), "the samples could not be saved");

@@ -13,7 +13,7 @@ use tensor_parity_kernels::tensor::random::RandomStream;
 #[ignore = "needs Python with torch, safetensors, huggingface_hub and gguf"]
 fn files_of_other_programs_load_or_are_refused_with_the_cause() {
     let folder = tempfile::tempdir().unwrap();
-    let python = std::env::var("PARITY_PYTHON").unwrap_or("python3".into());
+    let python = tensor_parity::adapter::python();
     let status = Command::new(python).arg("tests/python/files.py").arg(folder.path()).status();
     assert!(status.unwrap().success());
     every_tensor_loads_from_every_format(folder.path());

@@ -11,7 +11,7 @@ fn consulted(given: &[(String, HostTensor)]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let named = given.iter().map(|(name, tensor)| (&**name, tensor));
     HostTensor::save_named(folder.path().join("given.safetensors"), named).unwrap();
-    let python = std::env::var("PARITY_PYTHON").unwrap_or("python3".into());
+    let python = tensor_parity::adapter::python();
     assert!(
         Command::new(python)
             .arg("tests/python/formats.py")

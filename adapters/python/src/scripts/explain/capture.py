@@ -11,6 +11,7 @@ import torch
 from ..call import as_result, results_in
 from ..state import Object
 from ..torch_tensors import save_tensors, to_saved
+from ..tracing.graph import Refusal
 from ..tracing.recording import Recording
 from ..worker import described
 from .intercept import ScriptCall, run_script
@@ -90,18 +91,23 @@ class Capture:
     ) -> None:
         """Saves the graph with the eager and the compiled results. The `tensors` that either changed are results."""
         folder = self.folder_of(script_call)
+        entry: Entry = {"mismatch": mismatch(recording, results)}
         try:
             changed = changed_by_either(recording, tensors)
             pairs = [*recording.results, *(recording.afterwards[name] for name in changed)]
             outputs, compiled = [node for node, _ in pairs], [*results, *(tensors[name] for name in changed)]
             if not outputs:
-                raise ValueError("it returns no tensor, and changes none")
+                raise Refusal("it returns no tensor, and changes none")
             graph = recording.save(folder / "graph.safetensors", outputs, recording.used(outputs))
+            if recording.followed and [x.shape for _, x in pairs] != [as_result(x).shape for x in compiled]:
+                raise Refusal(
+                    "the shapes of its results differ, and rounding may have changed the values that decide them"
+                )
             (folder / "graph.json").write_text(json.dumps(graph))
             save_tensors(folder / "eager.safetensors", {str(at): x for at, (_, x) in enumerate(pairs)})
             save_tensors(folder / "compiled.safetensors", {str(at): as_result(x) for at, x in enumerate(compiled)})
         except BaseException as error:
-            return self.save_entry(script_call, {"problem": described(error)})
+            return self.save_entry(script_call, entry | {"problem": described(error)})
         files = ["graph.json", "graph.safetensors", "compiled.safetensors"]
         digest = hashlib.sha256(b"".join((folder / name).read_bytes() for name in files)).digest()
         first = self.digests.setdefault(digest, script_call.number)
@@ -112,7 +118,12 @@ class Capture:
         allows_tf32 = any(x.is_cuda for _, x in pairs) and (
             torch.backends.cuda.matmul.allow_tf32 or any(node["op"] == "conv2d" for node in graph["nodes"])
         )
-        entry = {"count": len(compiled), "changed": changed, "followed": recording.followed, "allows_tf32": allows_tf32}
+        entry |= {
+            "count": len(compiled),
+            "changed": changed,
+            "followed": recording.followed,
+            "allows_tf32": allows_tf32,
+        }
         self.save_entry(script_call, entry)
 
     def folder_of(self, script_call: ScriptCall) -> Path:
@@ -131,6 +142,17 @@ class Capture:
             "gradients": gradients,
         }
         (self.folder_of(script_call) / "call.json").write_text(json.dumps(head | entry))
+
+
+def mismatch(recording: Recording, results: list[Object]) -> str | None:
+    """How the compiled results differ in number, dtype or shape. That takes no reference, and is never rounding."""
+    if len(results) != len(recording.results):
+        return f"the number of results is {len(results)} when compiled, and {len(recording.results)} in eager mode"
+    for at, (compiled, (_, eager)) in enumerate(zip(map(as_result, results), recording.results, strict=True)):
+        if compiled.dtype != eager.dtype or (compiled.shape != eager.shape and not recording.followed):
+            found, wanted = (f"{x.dtype} {list(x.shape)}" for x in (compiled, eager))
+            return f"output {at} is {found} when compiled, and {wanted} in eager mode"
+    return None
 
 
 def changed_by_either(recording: Recording, tensors: dict[str, torch.Tensor]) -> list[str]:

@@ -39,7 +39,9 @@ class Node:
         # True if the value depends on an input of the graph.
         self.varies: bool = any(operand.varies for operand in self.operands)
         self.has_gradient: bool = op != "detach" and any(operand.has_gradient for operand in self.operands)
-        self.is_exact: bool = op in MOVES and all(operand.is_exact for operand in self.operands)
+        # True if no float has been computed on the way to the value.
+        is_computed = op not in MOVES and dtype is not None and dtype.is_floating_point
+        self.is_exact: bool = not is_computed and all(operand.is_exact for operand in self.operands)
         # Why the value is unknown. That is an error only if a result depends on it.
         self.problem: str = next((operand.problem for operand in self.operands if operand.problem), "")
         # The error for a result with this value, if that has come from memory which nothing has written.
@@ -50,7 +52,7 @@ class Node:
     @staticmethod
     def unknown(problem: str) -> "Node":
         node = Node("unknown")
-        node.problem, node.varies = f"{Node.current_line}: {problem}", True
+        node.problem, node.varies, node.is_exact = f"{Node.current_line}: {problem}", True, False
         return node
 
     @staticmethod

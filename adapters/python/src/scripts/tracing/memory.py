@@ -144,7 +144,8 @@ def why_unsupported(tensor: torch.Tensor) -> str:
 class Memory:
     """Its methods run PyTorch operators of their own, so the recorder must be paused."""
 
-    def __init__(self) -> None:
+    def __init__(self, follows_values: bool) -> None:
+        self.follows_values = follows_values
         self.storages: dict[StorageWeakRef, Contents] = {}
 
     def read(self, tensor: torch.Tensor) -> Node:
@@ -155,6 +156,12 @@ class Memory:
         self.notice(tensor)
         contents, layout = self.storages[StorageWeakRef(tensor.untyped_storage())], Layout.of(tensor)
         if contents.dtype != tensor.dtype:
+            if (
+                contents.node.is_exact
+                and contents.unwritten is None
+                and (self.follows_values or not contents.node.varies)
+            ):
+                return Node.constant(tensor)
             return Node.unknown(f"a view of {contents.dtype} as {tensor.dtype} is not supported")
         if layout not in contents.views:
             contents.views[layout] = contents.read(layout)

@@ -31,7 +31,7 @@ class Recorder(TorchDispatchMode):
 
     def __init__(self, entry: FrameType, follows_values: bool) -> None:
         super().__init__()
-        self.entry, self.follows_values, self.memory = entry, follows_values, Memory()
+        self.entry, self.follows_values, self.memory = entry, follows_values, Memory(follows_values)
         # The operator that the code has called, and then those that it is being decomposed into.
         self.running: list[str] = []
         self.is_paused = False
@@ -136,7 +136,7 @@ class Recorder(TorchDispatchMode):
         return Node.unknown(f"tensor-parity lacks the operator {name} {detail}".rstrip())
 
     def or_constants(self, op: OpOverload, operands: list[torch.Tensor], out: Argument, values: Argument) -> Argument:
-        """Replaces `values` with the integers that PyTorch has computed, where those hold for all inputs."""
+        """Replaces `values` with the integers that PyTorch has computed, where no kernel may give others."""
         results = tensors_in(out)
         if any(result.is_floating_point() or why_unsupported(result) for result in results):
             return values
@@ -146,7 +146,9 @@ class Recorder(TorchDispatchMode):
         is_lacking = isinstance(values, Node) and values.problem and torch.Tag.nondeterministic_seeded not in op.tags
         # Inside a decomposition, such integers are indices, as those of `interpolate` are, and have no tolerance.
         is_index = len(self.running) > 1 and any(operand.is_floating_point() for operand in operands)
-        if (is_lacking or is_index) and not any(self.read(operand).varies for operand in operands):
+        nodes = [self.read(operand) for operand in operands] if is_lacking or is_index else []
+        is_fixed = all(not node.varies or (is_lacking and self.follows_values and node.is_exact) for node in nodes)
+        if (is_lacking or is_index) and is_fixed:
             return [Node.constant(result) for result in results]
         return values
 

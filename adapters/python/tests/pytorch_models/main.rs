@@ -1,12 +1,12 @@
 //! Whole models from `transformers` and `timm`, traced as they are.
 //!
-//! `cargo test -p tensor-parity-python --test models` needs Python with those two packages.
+//! `cargo test -p tensor-parity-python --test pytorch_models` needs Python with those two packages.
 
 use tensor_parity::prelude::*;
 use tensor_parity_python::Function;
 
 fn function(expression: String) -> Function {
-    Function::new("tests/models/models.py", expression)
+    Function::new("tests/pytorch_models/models.py", expression)
 }
 
 fn model(name: &str) -> Function {
