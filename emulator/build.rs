@@ -11,7 +11,7 @@ use std::path::Path;
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for source in ["machine", "src/job.rs", "src/wire.rs"] {
+    for source in ["machine", "src"] {
         println!("cargo::rerun-if-changed={source}");
     }
     if var("CARGO_CFG_TARGET_OS")? != "linux" {

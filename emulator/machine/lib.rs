@@ -2,8 +2,10 @@
 //!
 //! `ptx` parses a module, and `link` turns one kernel into a list of steps, which `isa` decodes.
 //! `run` executes them a warp at a time. Accesses go through `memory`, and `races` checks their
-//! order. `host` stands in for CUDA's runtime library, for code that launches its own kernels.
+//! order. `host` stands in for CUDA's runtime and driver, for code that launches its own kernels.
 
+#[path = "../src/events.rs"]
+mod events;
 mod host;
 mod isa;
 #[path = "../src/job.rs"]
@@ -19,5 +21,7 @@ mod run;
 mod serve;
 #[cfg(test)]
 mod testing;
+#[path = "../src/undefined.rs"]
+mod undefined;
 #[path = "../src/wire.rs"]
 mod wire;

@@ -50,6 +50,11 @@ extern "C" fn parity_serve() {
     }
 }
 
+/// True in the process of a job.
+pub fn is_serving() -> bool {
+    REPLIES.get().is_some()
+}
+
 /// Answers with a fault, and ends the process.
 pub fn fail(fault: Fault) -> ! {
     finish(&Reply::Err(fault))

@@ -52,8 +52,17 @@ pub enum Role {
     Output,
     /// A result that starts as an input.
     InPlace,
+    /// Constant memory, which only the host may change.
+    Constant,
     /// Working memory, whose final contents do not matter.
     Scratch,
+}
+
+impl Role {
+    /// True if a kernel must not change such a buffer.
+    pub fn is_read_only(self) -> bool {
+        matches!(self, Self::Input | Self::Constant)
+    }
 }
 
 /// A launch of a kernel, or a call of a host function that launches kernels itself.
@@ -96,6 +105,17 @@ pub struct Settings {
     pub is_reversed: bool,
     /// How long one block may run before it is taken to hang. Host code gets the same limit.
     pub timeout_ms: u64,
+}
+
+impl Settings {
+    /// Fails if the emulator has no card of this architecture.
+    pub fn check(&self) -> Result<(), Fault> {
+        const KNOWN: [u32; 5] = [75, 80, 86, 89, 90];
+        let known = KNOWN.map(|number| format!("sm_{number}")).join(", ");
+        let unknown =
+            Fault::error(format!("the emulator has no sm_{}, only {known}", self.architecture));
+        KNOWN.contains(&self.architecture).then_some(()).ok_or(unknown)
+    }
 }
 
 /// The result of a job that had no fault.
@@ -190,5 +210,5 @@ wire_struct! {
 }
 wire_enum!(Question<'_> { 0 => Run(run), 1 => Inspect(text) });
 wire_enum!(Module { 0 => Ptx(text), 1 => Library(path) });
-wire_enum!(Role { 0 => Input, 1 => Output, 2 => InPlace, 3 => Scratch });
+wire_enum!(Role { 0 => Input, 1 => Output, 2 => InPlace, 3 => Scratch, 4 => Constant });
 wire_enum!(Argument { 0 => Buffer(position), 1 => Bytes(bytes) });

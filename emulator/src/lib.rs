@@ -2,14 +2,20 @@
 //! tensor-parity, and its API may change in any release.
 //!
 //! This crate is the client. The machine that executes PTX is in `machine/`. It runs in a process
-//! of its own, so that a user's host code cannot crash a test.
+//! of its own, so that a user's host code cannot crash a test. In a [`Session`], it runs
+//! inside the user's own program.
 
+mod events;
 mod job;
+mod session;
+mod undefined;
 mod wire;
 
+pub use events::{Event, KernelRun};
 pub use job::{Argument, Buffer, Fault, Inspection, Job, Launch, Module, Outcome, Role, Settings};
+pub use session::Session;
 
-use job::{Filler, Question, Reply, UndefinedValue};
+use job::{Filler, Question, Reply};
 use std::borrow::Cow;
 use std::fs;
 use std::io::{self, Write};
@@ -21,42 +27,23 @@ use wire::Wire;
 /// Changes whenever the files that [`install`] writes do.
 pub const DIGEST: &str = env!("MACHINE_DIGEST");
 
+const LIBRARY: &str = "libparity_machine.so";
+
 /// Writes the emulator's program to the path `program`, and its shared library into the same folder.
 pub fn install(program: &Path) -> io::Result<()> {
     let library = include_bytes!(concat!(env!("OUT_DIR"), "/libparity_machine.so"));
-    fs::write(program.with_file_name("libparity_machine.so"), library)?;
+    fs::write(program.with_file_name(LIBRARY), library)?;
     fs::write(program, include_bytes!(concat!(env!("OUT_DIR"), "/start")))?;
     fs::set_permissions(program, fs::Permissions::from_mode(0o700))
 }
 
-/// The other values that undefined bits are given: a large number in every float type, its
-/// negative, and zero.
-const OTHER_PATTERNS: [u16; 3] = [0x7b7b, 0xfb7b, 0];
-
 /// Runs a job with the `program` that [`install`] has written.
-///
-/// Correct kernels often read an undefined value and then drop it, such as the padding of a tile in
-/// shared memory. So if a kernel reads one, the job is run again with other values in its place.
-/// That is a fault only if a result changes.
 pub fn run(program: &Path, job: &Job) -> Result<Outcome, Fault> {
     let (outcome, undefined) = run_once(program, job, Filler::NAN)?;
-    let changes_result = |pattern, only_line| {
-        let other = run_once(program, job, Filler { pattern, only_line });
-        !other.is_ok_and(|(other, _)| other.buffers == outcome.buffers)
-    };
-    let Some(first) = undefined.first() else { return Ok(outcome) };
-    let Some(pattern) = OTHER_PATTERNS.into_iter().find(|&pattern| changes_result(pattern, None))
-    else {
-        return Ok(outcome);
-    };
-    let matters =
-        |value: &&UndefinedValue| undefined.len() == 1 || changes_result(pattern, Some(value.line));
-    let culprit = undefined.iter().take(MAX_SUSPECTS).find(matters);
-    Err(Fault::memory(format!("the result depends on {}", culprit.unwrap_or(first).description)))
+    let is_same = |(other, _): (Outcome, _)| other.buffers == outcome.buffers;
+    undefined::check(&undefined, |filler| !run_once(program, job, filler).is_ok_and(is_same))?;
+    Ok(outcome)
 }
-
-/// The most instructions that get a run of their own, to find the one whose undefined value matters.
-const MAX_SUSPECTS: usize = 32;
 
 /// Loads every kernel of a PTX module without running it, and lists what the emulator lacks.
 pub fn inspect(program: &Path, ptx: &str) -> Inspection {
@@ -75,6 +62,8 @@ fn ask<T: Wire>(program: &Path, question: &Question<'_>) -> Result<(T, String), 
     question.put(&mut request);
     let failed = |error| Fault::error(format!("cannot run the emulator: {error}"));
     let mut command = Command::new(program);
+    // A session may have preloaded another build of the machine.
+    command.env_remove("LD_PRELOAD");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().map_err(failed)?;
     // The machine reads the whole request before it writes anything. If it dies first, its exit

@@ -172,6 +172,9 @@ impl TestTree<'_> {
                 path,
                 &|path| quote_spanned!(hygienic(path)=> ::tensor_parity::__private::BackendFactory::cuda_kernel(#path, #is_emulated)),
             ),
+            PlannedBackend::CudaBackend(value) => {
+                quote_spanned!(hygienic(value)=> ::tensor_parity::__private::BackendFactory::cuda_backend(|| #value, #is_emulated))
+            }
             PlannedBackend::Backend(value) => {
                 quote_spanned!(hygienic(value)=> ::tensor_parity::__private::BackendFactory::backend(|| #value))
             }

@@ -34,6 +34,7 @@ pub enum PlannedBackend {
     Kernel(Path),
     CudaKernel(Path),
     Backend(Expr),
+    CudaBackend(Expr),
 }
 
 /// What a test needs in order to run.
@@ -74,20 +75,35 @@ pub fn parse(tokens: TokenStream) -> Result<TestPlan> {
         let (name, backend) = (last_name(&path), PlannedBackend::Kernel(path));
         variants.push(variant(name, backend, Requirement::Nothing, options)?);
     }
+    let backends = |option| -> Result<Vec<_>> {
+        let items = find(option).map_or(Ok(vec![]), |item| item.list("name = MyBackend::new()"))?;
+        let split = |RawOption { name, arguments, value }| match value {
+            Some(value) => Ok((name, value, arguments)),
+            None => {
+                Err(Error::new(name.span(), format!("write it as `{name} = MyBackend::new()`")))
+            }
+        };
+        items.into_iter().map(split).collect()
+    };
     for KernelOption(path, options) in kernels("cuda_kernels")? {
-        let name = last_name(&path);
-        let emulated = format_ident!("{name}_emulated");
-        for (name, needs) in [(name, Requirement::Gpu), (emulated, Requirement::Emulator)] {
+        for (name, needs) in on_card_and_emulated(last_name(&path)) {
             let backend = PlannedBackend::CudaKernel(path.clone());
             variants.push(variant(name, backend, needs, options.clone())?);
         }
     }
-    let backends = find("backends").map_or(Ok(vec![]), |item| item.list("name = MyBackend::new()"));
-    for RawOption { name, arguments, value } in backends? {
-        let missing =
-            || Error::new(name.span(), format!("write it as `{name} = MyBackend::new()`"));
-        let backend = PlannedBackend::Backend(value.ok_or_else(missing)?);
-        variants.push(variant(name, backend, Requirement::Nothing, arguments)?);
+    for (name, value, options) in backends("backends")? {
+        variants.push(variant(
+            name,
+            PlannedBackend::Backend(value),
+            Requirement::Nothing,
+            options,
+        )?);
+    }
+    for (name, value, options) in backends("cuda_backends")? {
+        for (name, needs) in on_card_and_emulated(name) {
+            let backend = PlannedBackend::CudaBackend(value.clone());
+            variants.push(variant(name, backend, needs, options.clone())?);
+        }
     }
     options::distinct(variants.iter().map(|variant| &variant.name)).map_err(|error| {
         Error::new(error.span(), "another test of this function has the same name")
@@ -153,4 +169,10 @@ fn variant(
     let options =
         options::expand(&items, OptionScope::Test, CheckTime::AtCompileTime, &[], name.span())?;
     Ok(Variant { name, backend, needs, options })
+}
+
+/// The two tests of code for a GPU.
+fn on_card_and_emulated(name: Ident) -> [(Ident, Requirement); 2] {
+    let emulated = format_ident!("{name}_emulated");
+    [(name, Requirement::Gpu), (emulated, Requirement::Emulator)]
 }

@@ -1,6 +1,6 @@
-//! Access to the test harness without the macros, for `tensor-parity-conformance` and this
-//! repository's own tests and benchmarks. Nothing here is public API, so the conformance crate has
-//! to depend on this exact version.
+//! Access to the test harness without the macros, for `tensor-parity-conformance`, `cargo-parity` and
+//! this repository's own tests and benchmarks. Nothing here is public API, so those crates have to
+//! depend on this exact version.
 
 pub use crate::__private::rule;
 pub use crate::config::options::{Family, Layout, Options, StressChoice};
@@ -25,3 +25,6 @@ pub fn emulated(launch: fn(&Inputs) -> CudaLaunch) -> impl Backend {
 pub fn toolchain() -> Result<&'static tensor_parity_kernels::run::Toolchain, Error> {
     Ok(&crate::host::env::env()?.toolchain)
 }
+
+#[cfg(feature = "cuda-emulator")]
+pub use tensor_parity_kernels::run::cuda::stand_in::{Event, Fault, StandIn};

@@ -1,174 +1,99 @@
-//! The runtime's functions that describe the device, and those for streams, events and errors.
+//! The functions that describe the card.
 
-use super::memory::export;
-use super::{Out, SUCCESS, Status, answer, text, with_device};
-use crate::isa::TensorMap;
-use crate::job::Fault;
+use super::errors::{INVALID_VALUE, SUCCESS, Status, fail};
+use super::{Out, answer, answer_with, export};
 use crate::run::Card;
-use std::ffi::{c_char, c_int, c_uint};
+use std::ffi::c_int;
 
-/// The version of CUDA whose behaviour the functions follow.
-const VERSION: c_int = 13_000;
+const NAME: &[u8] = b"tensor-parity emulator\0";
 
-// Work is done when it is queued, and a failed call never returns, so these have nothing to do.
-export!(
-    cudaDeviceSynchronize | cudaStreamSynchronize | cudaStreamQuery | cudaStreamWaitEvent | cudaStreamDestroy
-        | cudaEventRecord | cudaEventRecordWithFlags | cudaEventSynchronize | cudaEventQuery | cudaEventDestroy
-        | cudaGetLastError | cudaPeekAtLastError
-        | cudaFuncSetCacheConfig | cudaDeviceSetCacheConfig: () { SUCCESS }
-);
+/// The memory that the card claims to have. No buffer can be as large.
+pub const TOTAL_BYTES: usize = 1 << 32;
 
-export!(
-    cudaStreamCreate | cudaStreamCreateWithFlags | cudaStreamCreateWithPriority | cudaEventCreate
-        | cudaEventCreateWithFlags: (handle: Out<'_, usize>) { answer(handle, usize::MAX) }
-);
-
-export!(cudaGetDevice: (device: Out<'_, c_int>) { answer(device, 0) });
-export!(cudaStreamIsCapturing: (_stream: usize, status: Out<'_, c_int>) { answer(status, 0) });
-export!(cudaGetDeviceCount: (count: Out<'_, c_int>) { answer(count, 1) });
-export!(cudaDriverGetVersion | cudaRuntimeGetVersion: (version: Out<'_, c_int>) { answer(version, VERSION) });
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaSetDevice(number: c_int) -> Status {
-    let absent = || Fault::error(format!("the emulator has no device {number}"));
-    with_device(|_, _| if number == 0 { Ok(()) } else { Err(absent()) })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaGetErrorString(status: Status) -> *const c_char {
-    if status == SUCCESS { c"no error" } else { c"an error from host code" }.as_ptr()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaGetErrorName(status: Status) -> *const c_char {
-    cudaGetErrorString(status)
-}
-
-/// The value of a `cudaDeviceAttr`.
-fn attribute(card: &Card, attribute: c_int) -> Option<usize> {
-    Some(match attribute {
+/// The value of a `cudaDeviceAttr` or a `CUdevice_attribute`. Those that are not listed are about
+/// features that the emulator lacks, such as textures, and are 0.
+fn attribute(card: &Card, number: usize) -> usize {
+    match number {
         1 => Card::MAX_THREADS,
-        2..=4 => Card::MAX_BLOCK[attribute as usize - 2],
-        5..=7 => Card::MAX_GRID[attribute as usize - 5],
+        2..=4 => Card::MAX_BLOCK[number - 2],
+        5..=7 => Card::MAX_GRID[number - 5],
         8 => Card::DEFAULT_SHARED_BYTES,
         // The bytes of constant memory, and the registers of a block and of a multiprocessor.
         9 | 12 | 82 => 1 << 16,
         10 => crate::lanes::WARP,
+        // The largest pitch, and the alignment of textures, which some take for that of allocations.
+        11 => i32::MAX as usize,
+        14 => 512,
         16 => card.multiprocessors,
-        // The size of the L2 cache, which is that of an A100.
+        // The clocks in kHz, the bits of the memory's bus and the size of the L2 cache are those of an A100.
+        13 => 1_410_000,
+        36 => 1_215_000,
+        37 => 5120,
         38 => 40 << 20,
         39 => card.threads_per_multiprocessor,
-        // Unified addressing, managed memory, cooperative launches and memory pools.
-        41 | 83 | 95 | 115 => 1,
+        // Mapped host memory, unified addressing, managed memory, cooperative launches and memory pools.
+        19 | 41 | 83 | 95 | 115 => 1,
         75 => card.architecture as usize / 10,
         76 => card.architecture as usize % 10,
         81 => card.shared_bytes + Card::RESERVED_SHARED_BYTES,
         97 => card.shared_bytes,
         106 => card.blocks_per_multiprocessor,
         111 => Card::RESERVED_SHARED_BYTES,
-        // Launches with clusters.
-        120 => (card.architecture >= 90).into(),
-        _ => return None,
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaDeviceGetAttribute(out: Out<'_, c_int>, number: c_int) -> Status {
-    let unknown = || Fault::error(format!("the emulator lacks the device attribute {number}"));
-    with_device(|device, _| {
-        answer(out, attribute(&device.card, number).ok_or_else(unknown)? as c_int);
-        Ok(())
-    })
-}
-
-/// Finds a function of the driver. The only one here is `cuTensorMapEncodeTiled`.
-///
-/// # Safety
-/// `name` must be a C string.
-unsafe fn entry_point(
-    name: *const c_char,
-    function: Out<'_, usize>,
-    status: Out<'_, c_int>,
-) -> Status {
-    // SAFETY: the caller promises it.
-    match &*unsafe { text(name) } {
-        "cuTensorMapEncodeTiled" => {
-            answer(function, cuTensorMapEncodeTiled as *const () as usize) | answer(status, 0)
-        }
-        name => with_device(|_, _| {
-            Err(Fault::error(format!("the emulator lacks the driver's function `{name}`")))
-        }),
+        // Launches with clusters, and tensor maps.
+        120 | 127 => (card.architecture >= 90).into(),
+        _ => 0,
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaGetDriverEntryPoint(
-    name: *const c_char,
-    function: Out<'_, usize>,
-    _flags: u64,
-    status: Out<'_, c_int>,
-) -> Status {
-    // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { entry_point(name, function, status) }
-}
+export!(cudaDeviceGetAttribute | cuDeviceGetAttribute: (out: Out<'_, c_int>, number: c_int) {
+    answer_with(out, |device, _| Ok(attribute(&device.card, number as usize) as c_int))
+});
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaGetDriverEntryPointByVersion(
-    name: *const c_char,
-    function: Out<'_, usize>,
-    _version: c_uint,
-    _flags: u64,
-    status: Out<'_, c_int>,
-) -> Status {
-    // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { entry_point(name, function, status) }
-}
+export!(cuDeviceComputeCapability: (major: Out<'_, c_int>, minor: Out<'_, c_int>) {
+    // SAFETY: it has no requirement beyond those of its arguments' types.
+    unsafe { cuDeviceGetAttribute(major, 75) | cuDeviceGetAttribute(minor, 76) }
+});
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cuTensorMapEncodeTiled(
-    out: Out<'_, [u8; TensorMap::BYTES]>,
-    data_type: c_uint,
-    rank: c_uint,
-    address: u64,
-    sizes: *const u64,
-    strides: *const u64,
-    tile: *const u32,
-    steps: *const u32,
-    interleave: c_uint,
-    swizzle: c_uint,
-    _l2_promotion: c_uint,
-    fill: c_uint,
-) -> Status {
-    let byte = |value: u32| u8::try_from(value).unwrap_or(u8::MAX);
-    let mut map = TensorMap {
-        address,
-        data_type: byte(data_type),
-        rank: byte(rank),
-        fills_with_nan: fill != 0,
-        ..TensorMap::default()
-    };
-    map.swizzle = 16u8.unbounded_shl(swizzle);
-    for axis in 0..map.sizes.len().min(rank as usize) {
-        // SAFETY: the driver's API asks for `rank` values in each list, and one fewer strides.
-        unsafe {
-            map.sizes[axis] = u32::try_from(*sizes.add(axis)).unwrap_or(u32::MAX);
-            map.tile[axis] = u16::try_from(*tile.add(axis)).unwrap_or(0);
-            map.steps[axis] = byte(*steps.add(axis));
-            map.strides[axis] = if axis == 0 {
-                map.element().map_or(0, |ty| ty.bytes() as u64)
-            } else {
-                *strides.add(axis - 1)
-            };
-        }
+export!(cuDeviceTotalMem_v2: (out: Out<'_, usize>) { answer(out, TOTAL_BYTES) });
+export!(cuDeviceGetUuid | cuDeviceGetUuid_v2: (out: Out<'_, [u8; 16]>) { answer(out, [0; 16]) });
+
+export!(cuDeviceGetName: (out: *mut u8, capacity: c_int) {
+    if capacity < NAME.len() as c_int {
+        return fail(INVALID_VALUE);
     }
-    with_device(|_, _| match map.check() {
-        _ if interleave != 0 => Err(Fault::error("the emulator lacks interleaved tensor maps")),
-        Err(reason) => {
-            Err(Fault::error(format!("`cuTensorMapEncodeTiled` refuses a tensor map: {reason}")))
+    // SAFETY: the driver's API asks for `capacity` bytes.
+    unsafe { out.copy_from(NAME.as_ptr(), NAME.len()) };
+    SUCCESS
+});
+
+/// The fields of `cudaDeviceProp`: the number of an attribute, and its offset in CUDA 12 and in CUDA 13.
+/// Each value fits in 32 bits, so it is also right for a field of 64.
+#[rustfmt::skip]
+const PROPERTIES: [(usize, [usize; 2]); 31] = [
+    (8, [296, 296]), (12, [304, 304]), (10, [308, 308]), (11, [312, 312]), (1, [320, 320]), (2, [324, 324]),
+    (3, [328, 328]), (4, [332, 332]), (5, [336, 336]), (6, [340, 340]), (7, [344, 344]), (9, [352, 352]),
+    (75, [360, 360]), (76, [364, 364]), (14, [368, 368]), (16, [388, 384]), (19, [400, 392]), (41, [604, 588]),
+    (37, [612, 592]), (38, [616, 596]), (39, [624, 604]), (81, [640, 624]), (82, [648, 632]), (83, [652, 636]),
+    (95, [688, 668]), (97, [696, 672]), (106, [712, 688]), (111, [720, 696]), (115, [744, 720]), (120, [772, 748]),
+    // CUDA 13 has no clock here, but padding.
+    (13, [348, 348]),
+];
+
+/// `version` is 0 for CUDA 12, and 1 for CUDA 13.
+fn properties<const BYTES: usize>(out: Out<'_, [u8; BYTES]>, version: usize) -> Status {
+    const OF_TOTAL_BYTES: usize = 288;
+    answer_with(out, |device, _| {
+        let mut all = [0; BYTES];
+        let mut put =
+            |offset: usize, bytes: &[u8]| all[offset..][..bytes.len()].copy_from_slice(bytes);
+        put(0, NAME);
+        put(OF_TOTAL_BYTES, &TOTAL_BYTES.to_le_bytes());
+        for (number, offsets) in PROPERTIES {
+            put(offsets[version], &(attribute(&device.card, number) as u32).to_le_bytes());
         }
-        Ok(()) => {
-            answer(out, map.encode());
-            Ok(())
-        }
+        Ok(all)
     })
 }
+
+export!(cudaGetDeviceProperties_v2: (out: Out<'_, [u8; 1032]>) { properties(out, 0) });
+export!(cudaGetDeviceProperties: (out: Out<'_, [u8; 1008]>) { properties(out, 1) });

@@ -1,22 +1,28 @@
-//! The runtime's functions that launch kernels and describe them.
+//! The functions that launch kernels.
 
-use super::{Out, SUCCESS, Status, answer, with_device};
+use super::errors::{SUCCESS, Status, report};
+use super::session::Session;
+use super::{Out, answer, export, with_device};
+use crate::events::{Event, KernelRun};
 use crate::job::Fault;
-use crate::run::{Card, Dimensions, KernelLaunch};
+use crate::run::{Device, Dimensions, KernelLaunch};
 use std::cell::RefCell;
-use std::ffi::{c_int, c_uint};
+use std::ffi::c_uint;
+use std::ops::Range;
+use std::ptr::null;
+use std::slice::from_raw_parts;
 
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct Dim3([c_uint; 3]);
 
-/// `cudaLaunchConfig_t`
+/// `cudaLaunchConfig_t` has the size of shared memory as a `usize`, and `CUlaunchConfig` as a `u32`.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Configuration {
+struct Configuration<Size> {
     grid: Dim3,
     block: Dim3,
-    shared_bytes: usize,
+    shared_bytes: Size,
     stream: usize,
     attributes: *const Attribute,
     attribute_count: c_uint,
@@ -30,51 +36,71 @@ struct Attribute {
     value: [c_uint; 16],
 }
 
-/// The first fields of `cudaFuncAttributes`, which are the same in every version.
-#[repr(C)]
-struct KernelAttributes {
-    shared_bytes: usize,
-    constant_bytes: usize,
-    local_bytes: usize,
-    max_threads: c_int,
-    registers: c_int,
-    ptx_version: c_int,
-    binary_version: c_int,
-    caches_in_l1: c_int,
-    max_dynamic_shared_bytes: c_int,
+type Pointers = *const *const u8;
+
+/// The two ways to pass a kernel's arguments. One of them is null.
+#[derive(Clone, Copy)]
+struct Arguments {
+    /// A pointer to each argument.
+    each: Pointers,
+    /// Pairs of a key and a value, among which is a pointer to all arguments in one buffer.
+    extra: Pointers,
 }
 
-type Arguments = *const *const u8;
+impl Arguments {
+    /// The bytes of each argument, given its place in the buffer of all of them.
+    ///
+    /// # Safety
+    /// The pointers must be as the driver's API describes them, for a kernel with these parameters.
+    unsafe fn read(self, parameters: &[Range<usize>]) -> Result<Vec<Vec<u8>>, Fault> {
+        const BUFFER_POINTER: usize = 1;
+        // SAFETY: the caller promises it.
+        let start = |at: usize, offset: usize| unsafe {
+            if !self.each.is_null() {
+                return Some(*self.each.add(at));
+            }
+            let keys = (0..)
+                .step_by(2)
+                .take_while(|&at| !self.extra.is_null() && !(*self.extra.add(at)).is_null());
+            let key =
+                keys.into_iter().find(|&at| (*self.extra.add(at)).addr() == BUFFER_POINTER)?;
+            Some((*self.extra.add(key + 1)).add(offset))
+        };
+        let argument = |(at, bytes): (usize, &Range<usize>)| {
+            let start = start(at, bytes.start).filter(|start| !start.is_null());
+            let start =
+                start.ok_or_else(|| Fault::error(format!("a launch lacks its argument {at}")))?;
+            // SAFETY: the caller promises it.
+            Ok(unsafe { from_raw_parts(start, bytes.len()) }.to_vec())
+        };
+        parameters.iter().enumerate().map(argument).collect()
+    }
+}
 
 thread_local! {
     /// The `<<<...>>>` of the launches whose arguments are being evaluated.
-    static PENDING: RefCell<Vec<Configuration>> = const { RefCell::new(vec![]) };
+    static PENDING: RefCell<Vec<Configuration<u64>>> = const { RefCell::new(vec![]) };
 }
 
-impl Configuration {
-    fn new(grid: Dim3, block: Dim3, shared_bytes: usize) -> Self {
-        Self {
-            grid,
-            block,
-            shared_bytes,
-            stream: 0,
-            attributes: std::ptr::null(),
-            attribute_count: 0,
-        }
+impl<Size: Copy + Into<u64>> Configuration<Size> {
+    fn new(grid: Dim3, block: Dim3, shared_bytes: Size) -> Self {
+        Self { grid, block, shared_bytes, stream: 0, attributes: null(), attribute_count: 0 }
     }
 
     /// # Safety
-    /// `arguments` must point to each of the kernel's arguments, and `attributes` must be valid.
-    unsafe fn launch(&self, stub: usize, arguments: Arguments, mut is_cooperative: bool) -> Status {
+    /// `arguments` must fit the kernel, and `attributes` must be valid.
+    unsafe fn launch(
+        &self,
+        handle: usize,
+        arguments: Arguments,
+        mut is_cooperative: bool,
+    ) -> Status {
         const COOPERATIVE: c_uint = 2;
         const CLUSTER_DIMENSION: c_uint = 4;
         let sizes = |sizes: &[c_uint]| std::array::from_fn(|axis| sizes[axis] as usize);
-        let mut dimensions = Dimensions {
-            grid: sizes(&self.grid.0),
-            block: sizes(&self.block.0),
-            cluster: None,
-            shared_bytes: self.shared_bytes,
-        };
+        let (grid, block, shared_bytes) =
+            (sizes(&self.grid.0), sizes(&self.block.0), self.shared_bytes.into() as usize);
+        let mut dimensions = Dimensions { grid, block, cluster: None, shared_bytes };
         for at in 0..self.attribute_count as usize {
             // SAFETY: the caller promises it.
             match unsafe { &*self.attributes.add(at) } {
@@ -87,167 +113,95 @@ impl Configuration {
             }
         }
         with_device(|device, registry| {
-            let (module, registered) = registry.kernel(stub)?;
-            let (kernel, name) = (module.kernel(&registered.symbol)?, &registered.name());
-            let limit = registered.max_dynamic_shared_bytes(kernel.shared.static_bytes);
-            if self.shared_bytes > limit {
+            let linked = registry.kernel(handle, device)?;
+            let (module, kernel, name) = (linked.module, linked.kernel, &linked.registered.name());
+            let limit = linked.max_dynamic_shared_bytes();
+            if shared_bytes > limit {
                 return Err(Fault::error(format!(
-                    "a device refuses to launch `{name}` with {} bytes of dynamic shared memory: \
-                     more than {limit} needs `cudaFuncSetAttribute`",
-                    self.shared_bytes
+                    "a device refuses to launch `{name}` with {shared_bytes} bytes of dynamic shared memory: \
+                     more than {limit} needs `cudaFuncSetAttribute`"
                 )));
             }
-            let copy = |(at, bytes): (usize, &std::ops::Range<usize>)| {
-                // SAFETY: the caller promises it.
-                unsafe { std::slice::from_raw_parts(*arguments.add(at), bytes.len()) }.to_vec()
-            };
-            let arguments = &Vec::from_iter(kernel.parameters.iter().enumerate().map(copy));
-            device.launch(KernelLaunch {
-                module,
-                kernel,
-                name,
-                dimensions,
-                arguments,
-                is_cooperative,
-            })
+            // SAFETY: the caller promises it.
+            let arguments = &unsafe { arguments.read(&kernel.parameters) }?;
+            let launch =
+                KernelLaunch { module, kernel, name, dimensions, arguments, is_cooperative };
+            match Session::current() {
+                Some(session) => launch_in(session, device, launch),
+                None => device.launch(launch),
+            }
         })
     }
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn __cudaPushCallConfiguration(grid: Dim3, block: Dim3, shared_bytes: usize) -> Status {
+fn launch_in(
+    session: &Session,
+    device: &mut Device,
+    launch: KernelLaunch<'_>,
+) -> Result<(), Fault> {
+    let name = launch.name.to_owned();
+    device.settings = session.settings()?;
+    let result = device.launch(launch);
+    let findings = std::mem::take(&mut device.findings);
+    print!("{}", findings.printed);
+    session.log(&Event::Launch(KernelRun { name, depends_on_order: findings.depends_on_order }));
+    result
+}
+
+export!(__cudaPushCallConfiguration: (grid: Dim3, block: Dim3, shared_bytes: u64) {
     PENDING.with_borrow_mut(|pending| pending.push(Configuration::new(grid, block, shared_bytes)));
     SUCCESS
-}
+});
 
-#[unsafe(no_mangle)]
-extern "C" fn __cudaPopCallConfiguration(
-    grid: Out<'_, Dim3>,
-    block: Out<'_, Dim3>,
-    shared_bytes: Out<'_, usize>,
-    stream: Out<'_, usize>,
-) -> Status {
-    match PENDING.with_borrow_mut(Vec::pop) {
-        Some(last) => {
-            answer(grid, last.grid)
-                | answer(block, last.block)
-                | answer(shared_bytes, last.shared_bytes)
-                | answer(stream, last.stream)
-        }
-        None => {
-            with_device(|_, _| Err(Fault::error("host code calls a kernel without `<<<...>>>`")))
-        }
-    }
-}
-
-/// The handle of a kernel is the address of its stub.
-#[unsafe(no_mangle)]
-extern "C" fn __cudaGetKernel(handle: Out<'_, usize>, stub: usize) -> Status {
-    answer(handle, stub)
-}
+export!(__cudaPopCallConfiguration: (
+    grid: Out<'_, Dim3>, block: Out<'_, Dim3>, shared_bytes: Out<'_, u64>, stream: Out<'_, usize>
+) {
+    let Some(last) = PENDING.with_borrow_mut(Vec::pop) else {
+        return report(Fault::error("host code calls a kernel without `<<<...>>>`"));
+    };
+    answer(grid, last.grid) | answer(block, last.block) | answer(shared_bytes, last.shared_bytes) | answer(stream, 0)
+});
 
 macro_rules! launchers {
-    ($($name:ident: $is_cooperative:literal),*) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name(
-            stub: usize,
-            grid: Dim3,
-            block: Dim3,
-            arguments: Arguments,
-            shared_bytes: usize,
-        ) -> Status {
+    ($is_cooperative:literal, $($runtime:ident)|+, $($driver:ident)|+) => {
+        export!($($runtime)|+: (handle: usize, grid: Dim3, block: Dim3, each: Pointers, shared_bytes: u64) {
+            let arguments = Arguments { each, extra: null() };
             // SAFETY: the runtime's API asks the same of its caller.
-            unsafe { Configuration::new(grid, block, shared_bytes).launch(stub, arguments, $is_cooperative) }
-        }
-    )*};
+            unsafe { Configuration::new(grid, block, shared_bytes).launch(handle, arguments, $is_cooperative) }
+        });
+
+        export!($($driver)|+: (
+            handle: usize, x: c_uint, y: c_uint, z: c_uint, width: c_uint, height: c_uint, depth: c_uint,
+            shared_bytes: c_uint, _stream: usize, each: Pointers, extra: Pointers
+        ) {
+            let configuration = Configuration::new(Dim3([x, y, z]), Dim3([width, height, depth]), shared_bytes);
+            // A cooperative launch has no parameter `extra`.
+            let extra = if $is_cooperative { null() } else { extra };
+            // SAFETY: the driver's API asks the same of its caller.
+            unsafe { configuration.launch(handle, Arguments { each, extra }, $is_cooperative) }
+        });
+    };
 }
 
-launchers!(__cudaLaunchKernel: false, cudaLaunchKernel: false, cudaLaunchCooperativeKernel: true);
+launchers!(
+    false,
+    __cudaLaunchKernel | __cudaLaunchKernel_ptsz | cudaLaunchKernel | cudaLaunchKernel_ptsz,
+    cuLaunchKernel | cuLaunchKernel_ptsz
+);
+launchers!(
+    true,
+    cudaLaunchCooperativeKernel | cudaLaunchCooperativeKernel_ptsz,
+    cuLaunchCooperativeKernel
+);
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn cudaLaunchKernelExC(
-    configuration: &Configuration,
-    stub: usize,
-    arguments: Arguments,
-) -> Status {
+export!(cudaLaunchKernelExC | cudaLaunchKernelExC_ptsz: (configuration: &Configuration<u64>, handle: usize, each: Pointers) {
     // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { configuration.launch(stub, arguments, false) }
-}
+    unsafe { configuration.launch(handle, Arguments { each, extra: null() }, false) }
+});
 
-#[unsafe(no_mangle)]
-extern "C" fn cudaFuncSetAttribute(stub: usize, attribute: c_int, value: c_int) -> Status {
-    const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
-    with_device(|device, registry| {
-        let (module, registered) = registry.kernel(stub)?;
-        // The other attributes concern caches and scheduling.
-        if attribute == MAX_DYNAMIC_SHARED_BYTES {
-            let most =
-                device.card.shared_bytes - module.kernel(&registered.symbol)?.shared.static_bytes;
-            let refused = || {
-                Fault::error(format!(
-                    "a device refuses `{}` {value} bytes of dynamic shared memory: the limit is {most}",
-                    registered.name()
-                ))
-            };
-            registered.shared_limit = Some(
-                usize::try_from(value).ok().filter(|&bytes| bytes <= most).ok_or_else(refused)?,
-            );
-        }
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaFuncGetAttributes(out: Out<'_, KernelAttributes>, stub: usize) -> Status {
-    /// PTX does not say how many registers a kernel needs. This many never limit the occupancy.
-    const REGISTERS: c_int = 32;
-    with_device(|device, registry| {
-        let (module, registered) = registry.kernel(stub)?;
-        let kernel = module.kernel(&registered.symbol)?;
-        let shared_bytes = kernel.shared.static_bytes;
-        answer(
-            out,
-            KernelAttributes {
-                shared_bytes,
-                constant_bytes: 0,
-                local_bytes: kernel.entry().variables.iter().map(ExactSizeIterator::len).sum(),
-                max_threads: module.ptx.functions[kernel.entry().function]
-                    .max_threads
-                    .unwrap_or(Card::MAX_THREADS) as c_int,
-                registers: REGISTERS,
-                ptx_version: module.ptx.target as c_int,
-                binary_version: device.card.architecture as c_int,
-                caches_in_l1: 0,
-                max_dynamic_shared_bytes: registered.max_dynamic_shared_bytes(shared_bytes)
-                    as c_int,
-            },
-        );
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaOccupancyMaxActiveBlocksPerMultiprocessor(
-    blocks: Out<'_, c_int>,
-    stub: usize,
-    threads: c_int,
-    shared_bytes: usize,
-) -> Status {
-    with_device(|device, registry| {
-        let (module, registered) = registry.kernel(stub)?;
-        let shared_bytes =
-            shared_bytes.saturating_add(module.kernel(&registered.symbol)?.shared.static_bytes);
-        answer(blocks, device.card.occupancy(threads as usize, shared_bytes) as c_int);
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
-    blocks: Out<'_, c_int>,
-    stub: usize,
-    threads: c_int,
-    shared_bytes: usize,
-) -> Status {
-    cudaOccupancyMaxActiveBlocksPerMultiprocessor(blocks, stub, threads, shared_bytes)
-}
+export!(cuLaunchKernelEx | cuLaunchKernelEx_ptsz: (
+    configuration: &Configuration<u32>, handle: usize, each: Pointers, extra: Pointers
+) {
+    // SAFETY: the driver's API asks the same of its caller.
+    unsafe { configuration.launch(handle, Arguments { each, extra }, false) }
+});

@@ -1,180 +1,123 @@
-//! The runtime's functions that allocate, copy and fill memory.
+//! The functions that allocate and free memory, and say what a pointer points to.
 
-use super::registry::Registry;
-use super::{Out, Status, answer, with_device};
+use super::device::TOTAL_BYTES;
+use super::errors::{INVALID_VALUE, OUT_OF_MEMORY, SUCCESS, Status, fail, report};
+use super::{Out, answer, answer_with, export, runtime, with_device};
 use crate::job::{Buffer, Fault, Role};
 use crate::memory::GlobalMemory;
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 
-/// New memory holds this byte, which makes a NaN in every float type.
-const UNWRITTEN: u8 = 0xff;
-
-/// Exports a function under several names. The C calling convention lets it leave out their last
-/// parameters, such as a stream.
-macro_rules! export {
-    ($($name:ident)|+: $parameters:tt $body:block) => {$(
-        #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name $parameters -> Status $body
-    )+};
-}
-
-pub(super) use export;
+/// New memory repeats these bytes. They make a NaN in every float type of 16 bits or more, and
+/// tensor-parity knows an element that was never written by them.
+const UNWRITTEN: [u8; 2] = [0xf5, 0xff];
 
 fn allocate(
     out: Out<'_, u64>,
     bytes: usize,
     place: fn(&mut GlobalMemory, Buffer) -> Result<u64, Fault>,
 ) -> Status {
-    with_device(|device, _| {
-        let name = format!("an allocation of {bytes} bytes");
-        u32::try_from(bytes).map_err(|_| {
-            Fault::error(format!("{name} is too large: the emulator's limit is 4 GiB"))
-        })?;
-        let buffer = Buffer {
-            name,
-            contents: vec![UNWRITTEN; bytes],
-            element_bytes: 1,
-            start: 0,
-            role: Role::Scratch,
-        };
-        answer(out, if bytes == 0 { 0 } else { place(&mut device.memory, buffer)? });
-        Ok(())
-    })
+    let name = format!("an allocation of {bytes} bytes");
+    if bytes >= TOTAL_BYTES {
+        report(Fault::error(format!("{name} is too large: the emulator's limit is 4 GiB")));
+        return fail(OUT_OF_MEMORY);
+    }
+    let mut contents = UNWRITTEN.repeat(bytes.div_ceil(UNWRITTEN.len()));
+    contents.truncate(bytes);
+    let buffer = Buffer { name, contents, element_bytes: 1, start: 0, role: Role::Scratch };
+    answer_with(out, |device, _| if bytes == 0 { Ok(0) } else { place(&mut device.memory, buffer) })
 }
 
-export!(cudaMalloc | cudaMallocAsync: (out: Out<'_, u64>, bytes: usize) {
-    allocate(out, bytes, GlobalMemory::allocate)
+export!(
+    cudaMalloc | cudaMallocAsync | cudaMallocAsync_ptsz | cudaMallocFromPoolAsync | cuMemAlloc_v2 | cuMemAllocAsync
+        | cuMemAllocFromPoolAsync: (out: Out<'_, u64>, bytes: usize) { allocate(out, bytes, GlobalMemory::allocate) }
+);
+
+export!(
+    cudaMallocHost | cudaHostAlloc | cudaMallocManaged | cuMemAllocHost_v2 | cuMemHostAlloc | cuMemAllocManaged:
+    (out: Out<'_, u64>, bytes: usize) { allocate(out, bytes, GlobalMemory::share_with_host) }
+);
+
+export!(cudaMallocPitch | cuMemAllocPitch_v2: (out: Out<'_, u64>, pitch: Out<'_, usize>, width: usize, rows: usize) {
+    const ROW_ALIGNMENT: usize = 512;
+    let row = width.next_multiple_of(ROW_ALIGNMENT);
+    answer(pitch, row) | allocate(out, row.saturating_mul(rows), GlobalMemory::allocate)
 });
 
-export!(cudaMallocHost | cudaHostAlloc | cudaMallocManaged: (out: Out<'_, u64>, bytes: usize) {
-    allocate(out, bytes, GlobalMemory::share_with_host)
-});
+export!(cudaHostGetDevicePointer | cuMemHostGetDevicePointer_v2: (out: Out<'_, u64>, address: u64) { answer(out, address) });
 
-export!(cudaHostGetDevicePointer: (out: Out<'_, u64>, address: u64) { answer(out, address) });
-
-fn free(memory: &mut GlobalMemory, address: u64) -> Result<(), Fault> {
-    let is_own = memory.nearest(address).is_some_and(|buffer| buffer.role == Role::Scratch);
-    if address == 0 || is_own && memory.remove(address).is_some() {
-        return Ok(());
-    }
-    Err(Fault::memory(format!("host code frees {address:#x}, which it has not allocated")))
-}
-
-export!(cudaFree | cudaFreeAsync | cudaFreeHost: (address: u64) {
-    with_device(|device, _| free(&mut device.memory, address))
-});
-
-/// The `length` bytes at an address, which may be the device's or the host's.
-///
-/// # Safety
-/// An address of the host must be valid for that many bytes.
-unsafe fn bytes_at(
-    memory: &mut GlobalMemory,
-    address: u64,
-    length: usize,
-) -> Result<&mut [u8], Fault> {
-    if GlobalMemory::is_device_address(address) || address == 0 {
-        return memory.bytes(address, length).map_err(|place| {
-            Fault::memory(format!("host code copies or fills out of bounds: {place}"))
-        });
-    }
-    // SAFETY: the caller promises it.
-    Ok(unsafe {
-        std::slice::from_raw_parts_mut(
-            std::ptr::with_exposed_provenance_mut(address as usize),
-            length,
-        )
-    })
-}
-
-/// # Safety
-/// See `bytes_at`.
-unsafe fn write(
-    memory: &mut GlobalMemory,
-    registry: &Registry,
-    address: u64,
-    bytes: &[u8],
-) -> Result<(), Fault> {
-    // Constant memory is read-only for kernels, but not for the host.
-    let is_input = |buffer: &&crate::memory::Allocation| {
-        buffer.role == Role::Input && !registry.variables.values().any(|&at| at == buffer.address)
-    };
-    let input = memory
-        .nearest(address)
-        .filter(is_input)
-        .filter(|_| GlobalMemory::is_device_address(address))
-        .map(|buffer| buffer.name.clone());
-    // SAFETY: the caller promises it.
-    let target = unsafe { bytes_at(memory, address, bytes.len()) }?;
-    if let Some(name) = input.filter(|_| target != bytes) {
-        return Err(Fault::memory(format!("host code changed {name}")));
-    }
-    target.copy_from_slice(bytes);
-    Ok(())
-}
-
-/// Copies `rows` rows of `width` bytes. Each side is its address and the distance between its rows.
-///
-/// # Safety
-/// See `bytes_at`.
-unsafe fn copy(to: (u64, u64), from: (u64, u64), width: usize, rows: u64) -> Status {
-    with_device(|device, registry| {
-        (0..rows).filter(|_| width > 0).try_for_each(|row| {
-            // SAFETY: the caller promises it.
-            unsafe {
-                let bytes = bytes_at(&mut device.memory, from.0 + row * from.1, width)?.to_vec();
-                write(&mut device.memory, registry, to.0 + row * to.1, &bytes)
+export!(
+    cudaFree | cudaFreeAsync | cudaFreeAsync_ptsz | cudaFreeHost | cuMemFree_v2 | cuMemFreeAsync | cuMemFreeHost:
+    (address: u64) {
+        with_device(|device, _| {
+            let is_own = device.memory.nearest(address).is_some_and(|buffer| buffer.role == Role::Scratch);
+            if address == 0 || is_own && device.memory.remove(address).is_some() {
+                return Ok(());
             }
+            Err(Fault::memory(format!("host code frees {address:#x}, which it has not allocated")))
         })
-    })
+    }
+);
+
+export!(cudaMemGetInfo | cuMemGetInfo_v2: (free: Out<'_, usize>, total: Out<'_, usize>) {
+    answer(free, TOTAL_BYTES) | answer(total, TOTAL_BYTES)
+});
+
+// The one pool of memory keeps nothing, and managed memory is always in both places.
+export!(
+    cudaDeviceGetDefaultMemPool | cudaDeviceGetMemPool | cuDeviceGetDefaultMemPool | cuDeviceGetMemPool:
+    (out: Out<'_, usize>) { answer(out, 1) }
+);
+export!(
+    cudaMemPoolSetAttribute | cuMemPoolSetAttribute | cudaMemPoolTrimTo | cuMemPoolTrimTo | cudaMemPrefetchAsync
+        | cuMemPrefetchAsync_v2 | cudaMemAdvise | cuMemAdvise_v2: () { SUCCESS }
+);
+
+/// The values of `cudaMemoryType` and `CUmemorytype`.
+const UNKNOWN: c_uint = 0;
+const HOST: c_uint = 1;
+const DEVICE: c_uint = 2;
+
+fn kind_of(address: u64) -> c_uint {
+    let state = runtime();
+    match state.device.as_ref().and_then(|device| device.memory.nearest(address)) {
+        // An address past the end of a buffer is left for the launch to report.
+        _ if GlobalMemory::is_device_address(address) => DEVICE,
+        Some(buffer)
+            if (buffer.address..buffer.address + buffer.len() as u64).contains(&address) =>
+        {
+            HOST
+        }
+        _ => UNKNOWN,
+    }
 }
 
-export!(cudaMemcpy | cudaMemcpyAsync: (to: u64, from: u64, bytes: usize) {
-    // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { copy((to, 0), (from, 0), bytes, 1) }
-});
-
-export!(cudaMemcpy2D | cudaMemcpy2DAsync: (
-    to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: usize, rows: u64
-) {
-    // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { copy((to, to_pitch), (from, from_pitch), width, rows) }
-});
-
-export!(cudaMemset | cudaMemsetAsync: (to: u64, value: c_int, bytes: usize) {
-    with_device(|device, registry| {
-        if bytes == 0 {
-            return Ok(());
-        }
-        // SAFETY: the runtime's API asks the same of its caller.
-        unsafe {
-            let length = bytes_at(&mut device.memory, to, bytes)?.len();
-            write(&mut device.memory, registry, to, &vec![value as u8; length])
-        }
-    })
-});
-
-/// The device's address of the variable whose counterpart in host code is at `symbol`.
-fn variable(symbol: usize) -> u64 {
-    let mut address = 0;
-    with_device(|_, registry| {
-        address = *registry
-            .variables
-            .get(&symbol)
-            .ok_or_else(|| Fault::error("host code names a device variable that does not exist"))?;
-        Ok(())
-    });
-    address
+/// The first fields of `cudaPointerAttributes`.
+#[repr(C)]
+struct PointerAttributes {
+    kind: c_uint,
+    device: c_int,
+    on_device: u64,
+    on_host: u64,
 }
 
-export!(cudaGetSymbolAddress: (out: Out<'_, u64>, symbol: usize) { answer(out, variable(symbol)) });
-
-export!(cudaMemcpyToSymbol | cudaMemcpyToSymbolAsync: (symbol: usize, from: u64, bytes: usize, offset: u64) {
-    // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { copy((variable(symbol) + offset, 0), (from, 0), bytes, 1) }
+export!(cudaPointerGetAttributes: (out: Out<'_, PointerAttributes>, address: u64) {
+    let kind = kind_of(address);
+    let [on_device, on_host] = [UNKNOWN, DEVICE].map(|other| if kind == other { 0 } else { address });
+    answer(out, PointerAttributes { kind, device: 0, on_device, on_host })
 });
 
-export!(cudaMemcpyFromSymbol | cudaMemcpyFromSymbolAsync: (to: u64, symbol: usize, bytes: usize, offset: u64) {
-    // SAFETY: the runtime's API asks the same of its caller.
-    unsafe { copy((to, 0), (variable(symbol) + offset, 0), bytes, 1) }
+export!(cuPointerGetAttribute: (out: *mut u8, attribute: c_int, address: u64) {
+    const MEMORY_TYPE: c_int = 2;
+    const DEVICE_POINTER: c_int = 3;
+    const DEVICE_ORDINAL: c_int = 9;
+    let value = match (kind_of(address), attribute) {
+        (UNKNOWN, _) => return INVALID_VALUE,
+        (kind, MEMORY_TYPE) => &kind.to_ne_bytes()[..],
+        (_, DEVICE_POINTER) => &address.to_ne_bytes(),
+        (_, DEVICE_ORDINAL) => &[0; size_of::<c_int>()],
+        _ => return super::lacking::lacks(&format!("the attribute {attribute} of `cuPointerGetAttribute`")),
+    };
+    // SAFETY: the driver's API asks for room for a value of the attribute's type.
+    unsafe { out.copy_from(value.as_ptr(), value.len()) };
+    SUCCESS
 });

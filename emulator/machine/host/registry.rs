@@ -1,27 +1,39 @@
-//! The modules, kernels and variables that a library registers when it is loaded.
+//! The modules, kernels and variables that host code has loaded.
 
-use super::{Status, dlsym, text, with_device};
+use super::{images, loader};
 use crate::job::Fault;
-use crate::link::LoadedModule;
-use crate::run::Card;
+use crate::link::{Kernel, LoadedModule};
+use crate::run::{Card, Device};
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_char, c_int, c_void};
-use std::ptr::null_mut;
 
 pub struct Registry {
     /// The handle of a module is its position here, plus one.
-    modules: Vec<LoadedModule>,
-    /// By the addresses of their stubs in host code.
-    kernels: BTreeMap<usize, RegisteredKernel>,
-    /// The device's address of each variable, by the address of its counterpart in host code.
-    pub variables: BTreeMap<usize, u64>,
+    modules: Vec<Module>,
+    /// By their handles. For the runtime, a handle is the address of the kernel's stub in host code.
+    pub kernels: BTreeMap<usize, RegisteredKernel>,
+    /// The module and the name of each variable, by the address of its counterpart in host code.
+    pub variables: BTreeMap<usize, (usize, String)>,
+}
+
+pub enum Module {
+    /// The address of a fat binary. A library may register hundreds, so each is read on first use.
+    Registered(usize),
+    Loaded(Box<LoadedModule>),
+    Unloaded,
 }
 
 pub struct RegisteredKernel {
-    module: usize,
+    pub module: usize,
     pub symbol: String,
     /// The most dynamic shared memory that the host has asked for with `cudaFuncSetAttribute`.
     pub shared_limit: Option<usize>,
+}
+
+/// A kernel that is ready to launch.
+pub struct LinkedKernel<'a> {
+    pub module: &'a LoadedModule,
+    pub kernel: &'a Kernel,
+    pub registered: &'a mut RegisteredKernel,
 }
 
 impl Registry {
@@ -29,148 +41,111 @@ impl Registry {
         Self { modules: vec![], kernels: BTreeMap::new(), variables: BTreeMap::new() }
     }
 
-    pub fn kernel(&mut self, stub: usize) -> Result<(&LoadedModule, &mut RegisteredKernel), Fault> {
-        let kernel = self
-            .kernels
-            .get_mut(&stub)
-            .ok_or_else(|| Fault::error("host code names a kernel that does not exist"))?;
-        Ok((&self.modules[kernel.module], kernel))
+    /// Returns the module's handle.
+    pub fn add(&mut self, module: Module) -> usize {
+        self.modules.push(module);
+        self.modules.len()
+    }
+
+    pub fn unload(&mut self, handle: usize) {
+        if let Some(module) = self.modules.get_mut(handle.wrapping_sub(1)) {
+            *module = Module::Unloaded;
+        }
+    }
+
+    /// `wanted` names what is needed from the module, for the error.
+    pub fn module(
+        &mut self,
+        handle: usize,
+        wanted: &str,
+        device: &mut Device,
+    ) -> Result<&LoadedModule, Fault> {
+        loaded(&mut self.modules, handle, || wanted.into(), device)
+    }
+
+    pub fn kernel(
+        &mut self,
+        handle: usize,
+        device: &mut Device,
+    ) -> Result<LinkedKernel<'_>, Fault> {
+        let unknown = || Fault::error("host code names a kernel that does not exist");
+        let registered = self.kernels.get_mut(&handle).ok_or_else(unknown)?;
+        let module = loaded(&mut self.modules, registered.module, || registered.name(), device)?;
+        Ok(LinkedKernel { module, kernel: module.kernel(&registered.symbol)?, registered })
+    }
+
+    /// The handle of a module's kernel, if it has one of this name. It is made of their positions, and
+    /// has its top bit set, as no address in host code has.
+    pub fn kernel_named(
+        &mut self,
+        module: usize,
+        symbol: String,
+        device: &mut Device,
+    ) -> Result<Option<usize>, Fault> {
+        let position = self.module(module, &symbol, device)?.ptx.function(&symbol);
+        let handle = position.map(|position| 1 << 63 | module << 32 | position);
+        Ok(handle.inspect(|&handle| {
+            self.kernels.entry(handle).or_insert(RegisteredKernel {
+                module,
+                symbol,
+                shared_limit: None,
+            });
+        }))
+    }
+
+    /// The device's address of the variable whose counterpart in host code is at `symbol`.
+    pub fn variable(&mut self, symbol: usize, device: &mut Device) -> Result<u64, Fault> {
+        let unknown = || Fault::error("host code names a device variable that does not exist");
+        let (handle, name) = self.variables.get(&symbol).ok_or_else(unknown)?;
+        loaded(&mut self.modules, *handle, || name.clone(), device)?
+            .address(name)
+            .ok_or_else(unknown)
     }
 }
 
-impl RegisteredKernel {
-    /// The most dynamic shared memory that a launch may ask for, beside the kernel's `static_bytes`.
-    pub fn max_dynamic_shared_bytes(&self, static_bytes: usize) -> usize {
-        self.shared_limit.unwrap_or(Card::DEFAULT_SHARED_BYTES.saturating_sub(static_bytes))
+fn loaded<'a>(
+    modules: &'a mut [Module],
+    handle: usize,
+    wanted: impl Fn() -> String,
+    device: &mut Device,
+) -> Result<&'a LoadedModule, Fault> {
+    let unloaded =
+        || Fault::error(format!("host code uses `{}` from a module that is not loaded", wanted()));
+    let module = modules.get_mut(handle.wrapping_sub(1)).ok_or_else(unloaded)?;
+    if let Module::Registered(address) = *module {
+        let file = || loader::place_of(address).unwrap_or_default().0;
+        let cannot = |reason| {
+            Fault::error(format!("the emulator cannot run `{}` of {}: {reason}", wanted(), file()))
+        };
+        // SAFETY: nvcc has registered a fat binary, which stays until it is unregistered.
+        let ptx = unsafe {
+            images::ptx(std::ptr::with_exposed_provenance(address), device.card.architecture)
+        };
+        *module =
+            Module::Loaded(LoadedModule::load(ptx.map_err(cannot)?, &mut device.memory)?.into());
     }
+    if let Module::Loaded(module) = module { Ok(module) } else { Err(unloaded()) }
+}
 
+impl RegisteredKernel {
     /// The kernel's name in the source, without its template arguments and its parameters.
     pub fn name(&self) -> String {
-        let Some(full) = demangled(&self.symbol) else { return self.symbol.clone() };
+        let Some(full) = loader::demangled(&self.symbol) else { return self.symbol.clone() };
         let full = full.replace("(anonymous namespace)::", "");
         full.split(['<', '(']).next().unwrap_or_default().trim_start_matches("void ").into()
     }
 }
 
-/// Asks the C++ library, which the host code has loaded.
-fn demangled(symbol: &str) -> Option<String> {
-    type Demangle =
-        unsafe extern "C" fn(*const c_char, *mut c_char, *mut usize, *mut c_int) -> *mut c_char;
-    unsafe extern "C" {
-        fn free(pointer: *mut c_char);
+impl LinkedKernel<'_> {
+    /// The most dynamic shared memory that a launch may ask for.
+    pub fn max_dynamic_shared_bytes(&self) -> usize {
+        let default = Card::DEFAULT_SHARED_BYTES.saturating_sub(self.kernel.shared.static_bytes);
+        self.registered.shared_limit.unwrap_or(default)
     }
-    let symbol = CString::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?;
-    // SAFETY: the C++ ABI gives the function this type, and it returns null or a string from `malloc`.
-    unsafe {
-        let demangle = std::mem::transmute::<*mut c_void, Option<Demangle>>(dlsym(
-            null_mut(),
-            c"__cxa_demangle".as_ptr(),
-        ))?;
-        let result = demangle(symbol.as_ptr(), null_mut(), null_mut(), null_mut());
-        let name = text(result);
-        free(result);
-        Some(name).filter(|name| !name.is_empty())
+
+    pub fn max_threads(&self) -> usize {
+        self.module.ptx.functions[self.kernel.entry().function]
+            .max_threads
+            .unwrap_or(Card::MAX_THREADS)
     }
-}
-
-/// What nvcc passes to register a file's device code.
-#[repr(C)]
-struct FatBinaryWrapper {
-    magic: u32,
-    version: u32,
-    binary: *const FatBinaryHeader,
-}
-
-#[repr(C)]
-struct FatBinaryHeader {
-    magic: u32,
-    version: u16,
-    header_bytes: u16,
-    entries_bytes: u64,
-}
-
-/// Finds the PTX among the entries of a fat binary. Each starts with its kind, the size of its
-/// header at offset 4, and the size of its contents at offset 8.
-fn find_ptx(mut entries: &[u8]) -> Option<String> {
-    const PTX: u16 = 1;
-    loop {
-        let kind = u16::from_le_bytes(*entries.first_chunk()?);
-        let header = u32::from_le_bytes(*entries.get(4..)?.first_chunk()?) as usize;
-        let length = u64::from_le_bytes(*entries.get(8..)?.first_chunk()?) as usize;
-        let (contents, rest) = entries.get(header.max(1)..)?.split_at_checked(length)?;
-        if kind == PTX {
-            return Some(String::from_utf8_lossy(contents).into());
-        }
-        entries = rest;
-    }
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __cudaRegisterFatBinary(wrapper: &FatBinaryWrapper) -> usize {
-    // SAFETY: nvcc has written the header, and the entries that follow it.
-    let entries = unsafe {
-        let FatBinaryHeader { header_bytes, entries_bytes, .. } = *wrapper.binary;
-        std::slice::from_raw_parts(
-            wrapper.binary.cast::<u8>().add(header_bytes.into()),
-            entries_bytes as usize,
-        )
-    };
-    let mut handle = 0;
-    // A library that the host code links to may have only machine code. It is an error only to launch that.
-    if let Some(ptx) = find_ptx(entries).filter(|ptx| ptx.contains(".address_size")) {
-        with_device(|device, registry| {
-            registry.modules.push(LoadedModule::load(ptx, &mut device.memory)?);
-            handle = registry.modules.len();
-            Ok(())
-        });
-    }
-    handle
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __cudaRegisterFunction(
-    handle: usize,
-    stub: usize,
-    _: *const c_char,
-    name: *const c_char,
-) -> Status {
-    // SAFETY: nvcc passes a C string.
-    let symbol = unsafe { text(name) };
-    with_device(|_, registry| {
-        let kernel = handle.checked_sub(1).map(|module| RegisteredKernel {
-            module,
-            symbol,
-            shared_limit: None,
-        });
-        registry.kernels.extend(kernel.map(|kernel| (stub, kernel)));
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn __cudaRegisterVar(
-    handle: usize,
-    variable: usize,
-    _: *const c_char,
-    name: *const c_char,
-) -> Status {
-    // SAFETY: nvcc passes a C string.
-    let symbol = unsafe { text(name) };
-    with_device(|_, registry| {
-        let address =
-            registry.modules.get(handle.wrapping_sub(1)).and_then(|module| module.address(&symbol));
-        registry.variables.extend(address.map(|address| (variable, address)));
-        Ok(())
-    })
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn __cudaRegisterFatBinaryEnd() {}
-
-#[unsafe(no_mangle)]
-extern "C" fn __cudaUnregisterFatBinary() {}
-
-#[unsafe(no_mangle)]
-extern "C" fn __cudaInitModule() -> bool {
-    true
 }

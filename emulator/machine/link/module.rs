@@ -25,7 +25,8 @@ impl LoadedModule {
             if !matches!(variable.space, Space::Global | Space::Constant) {
                 return Ok(None);
             }
-            let role = if variable.space == Space::Constant { Role::Input } else { Role::Scratch };
+            let role =
+                if variable.space == Space::Constant { Role::Constant } else { Role::Scratch };
             let (name, contents) =
                 (format!("`{}`", source_name(&variable.name)), vec![0; variable.bytes]);
             let element_bytes = variable.ty.bytes();

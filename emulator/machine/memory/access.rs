@@ -289,7 +289,7 @@ impl<'a> Context<'a, '_> {
         direction: Direction,
     ) -> Result<(), Stop> {
         let is_strong = strength != Strength::Plain;
-        if buffer.role == Role::Input || !is_strong && direction == Direction::Read {
+        if buffer.role.is_read_only() || !is_strong && direction == Direction::Read {
             Ok(())
         } else if is_strong && !self.cluster.has_turn {
             Err(Stop::NeedsTurn)

@@ -10,6 +10,7 @@ use crate::job::{Buffer, Fault, Role};
 use crate::lanes;
 use crate::races::{Access, History, Observer, PAGE};
 use std::cell::UnsafeCell;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -31,7 +32,9 @@ const WITH_HISTORY: u8 = 2;
 pub struct GlobalMemory {
     /// In the order of their addresses.
     allocations: Vec<Allocation>,
-    /// How much of the range is used up. Addresses are not reused, so a use after `cudaFree` is found.
+    /// The latest slot, and the bytes that are used up of the range for narrow gaps. Addresses are
+    /// reused as late as possible, so that a use after `cudaFree` is found.
+    slot: u64,
     used: u64,
 }
 
@@ -66,11 +69,38 @@ impl GlobalMemory {
 
     /// Adds a buffer at a new address, and returns the address of its first byte.
     pub fn allocate(&mut self, buffer: Buffer) -> Result<u64, Fault> {
-        // Half of the range is spent on wide gaps. Later buffers get narrow ones.
-        let gap = if self.used < (LAST_ADDRESS - FIRST_ADDRESS) / 2 { GAP } else { 1 << 20 };
-        let address = (FIRST_ADDRESS + self.used + gap).next_multiple_of(gap);
-        self.used = address + buffer.contents.len() as u64 - FIRST_ADDRESS;
+        // Half of the range is divided into slots with wide gaps. If they are all taken, a buffer
+        // gets a narrow gap in the other half.
+        const HALF: u64 = (LAST_ADDRESS - FIRST_ADDRESS) / 2;
+        const SLOTS: u64 = HALF / (2 * GAP);
+        const NARROW_GAP: u64 = 1 << 20;
+        let start = |slot: u64| FIRST_ADDRESS + (2 * slot + 1) * GAP;
+        let mut slots = (1..=SLOTS).map(|step| (self.slot + step) % SLOTS);
+        let address = if let Some(slot) = slots.find(|&slot| self.nearest(start(slot)).is_none()) {
+            self.slot = slot;
+            start(slot)
+        } else {
+            let offset = (self.used + NARROW_GAP).next_multiple_of(NARROW_GAP);
+            self.used = offset + buffer.contents.len() as u64;
+            FIRST_ADDRESS + HALF + offset
+        };
+        if !Self::is_device_address(address) {
+            return Err(Fault::error("the emulator has run out of addresses"));
+        }
         self.insert(address, buffer).map(|()| address)
+    }
+
+    /// Renames the buffer that has `address`. Reports then count its elements from there.
+    pub fn describe(&mut self, address: u64, name: String, element_bytes: usize) {
+        let Some(buffer) = self.position(address).map(|at| &mut self.allocations[at]) else {
+            return;
+        };
+        if let Some(start) =
+            address.checked_sub(buffer.address).filter(|&start| start < buffer.len() as u64)
+        {
+            (buffer.name, buffer.start, buffer.element_bytes) =
+                (name, start as usize, element_bytes.max(1));
+        }
     }
 
     /// Adds a buffer at its address in the host's memory, so that host code can access it too.
@@ -92,7 +122,7 @@ impl GlobalMemory {
                 "{name} is too large: the emulator's limit is 4 GiB"
             )));
         }
-        let page_count = if role == Role::Input { 0 } else { contents.len().div_ceil(PAGE) };
+        let page_count = if role.is_read_only() { 0 } else { contents.len().div_ceil(PAGE) };
         let pages = (0..page_count).map(|_| Mutex::default()).collect();
         let (bytes, usage) = (contents.into_iter().map(UnsafeCell::new).collect(), UNUSED.into());
         let element_bytes = element_bytes.max(1);
@@ -143,6 +173,25 @@ impl GlobalMemory {
             Some(end) => Ok(&mut allocation.contents()[offset..end]),
             None => Err(allocation.describe_overrun(address)),
         }
+    }
+
+    /// A digest of what the launch that has not been ended yet has changed.
+    pub fn digest_of_changes(&mut self) -> u64 {
+        let mut digest = DefaultHasher::new();
+        for allocation in &mut self.allocations {
+            let mut pages = std::mem::take(&mut allocation.pages);
+            let address = allocation.address;
+            for (at, (page, bytes)) in
+                pages.iter_mut().zip(allocation.contents().chunks(PAGE)).enumerate()
+            {
+                let page = page.get_mut().unwrap_or_else(PoisonError::into_inner);
+                if page.as_ref().is_some_and(|page| page.original != bytes) {
+                    (address, at, bytes).hash(&mut digest);
+                }
+            }
+            allocation.pages = pages;
+        }
+        digest.finish()
     }
 
     /// Forgets the history of a launch that has ended. If `is_undone`, its writes are taken back.
@@ -200,7 +249,8 @@ impl Allocation {
     /// Returns true if it does.
     #[inline]
     pub fn settle_history(&self, is_wanted: bool) -> bool {
-        let proposal = if is_wanted && self.role != Role::Input { WITH_HISTORY } else { ONLY_READ };
+        let proposal =
+            if is_wanted && !self.role.is_read_only() { WITH_HISTORY } else { ONLY_READ };
         let usage = match self.usage.load(Ordering::Relaxed) {
             UNUSED => {
                 let exchanged = self.usage.compare_exchange(

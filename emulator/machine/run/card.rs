@@ -1,6 +1,6 @@
 //! The limits of the emulated card.
 
-use crate::job::Fault;
+use crate::job::{Fault, Settings};
 
 #[derive(Clone, Copy)]
 pub struct Card {
@@ -26,20 +26,16 @@ impl Card {
     pub const RESERVED_SHARED_BYTES: usize = 1 << 10;
 
     /// The card that stands for a compute capability: a T4, an A100, an A10, an L40 or an H100.
-    pub fn new(architecture: u32) -> Result<Self, Fault> {
+    pub fn new(settings: &Settings) -> Result<Self, Fault> {
+        settings.check()?;
+        let architecture = settings.architecture;
         let (multiprocessors, shared_kib, threads_per_multiprocessor, blocks_per_multiprocessor) =
             match architecture {
                 75 => (40, 64, 1024, 16),
                 80 => (108, 163, 2048, 32),
                 86 => (72, 99, 1536, 16),
                 89 => (142, 99, 1536, 24),
-                90 => (132, 227, 2048, 32),
-                _ => {
-                    let known = "sm_75, sm_80, sm_86, sm_89 and sm_90";
-                    return Err(Fault::error(format!(
-                        "the emulator has no sm_{architecture}, only {known}"
-                    )));
-                }
+                _ => (132, 227, 2048, 32),
             };
         let shared_bytes = shared_kib << 10;
         Ok(Self {

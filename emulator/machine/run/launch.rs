@@ -4,6 +4,7 @@ use super::{Card, Findings, Grid, Stop};
 use crate::job::{Buffer, Fault, Filler, Role, Settings};
 use crate::link::{Kernel, LoadedModule};
 use crate::memory::{GlobalMemory, PARAMETERS};
+use crate::undefined;
 
 pub struct Device {
     pub card: Card,
@@ -12,6 +13,9 @@ pub struct Device {
     pub memory: GlobalMemory,
     /// What the launches so far have noticed.
     pub findings: Findings,
+    /// True if undefined values must not change what any launch writes. Otherwise the client checks
+    /// that they do not change a job's results.
+    pub checks_each_launch: bool,
 }
 
 /// The sizes of a launch.
@@ -38,13 +42,14 @@ pub struct KernelLaunch<'a> {
 
 impl Device {
     pub fn new(settings: Settings, filler: Filler) -> Result<Self, Fault> {
-        let card = Card::new(settings.architecture)?;
+        let card = Card::new(&settings)?;
         Ok(Self {
             card,
             settings,
             filler,
             memory: GlobalMemory::default(),
             findings: Findings::default(),
+            checks_each_launch: false,
         })
     }
 
@@ -71,15 +76,47 @@ impl Device {
         let workspace =
             launch.is_cooperative.then(|| self.memory.allocate(workspace)).transpose()?;
 
-        let (mut written, mut threads) = (vec![], self.settings.threads);
-        let mut first_fault = None;
-        let findings = loop {
+        let findings = self.run_checked(&launch, &arguments, workspace.unwrap_or(0));
+        self.memory.end_launch(findings.is_err());
+        workspace.and_then(|address| self.memory.remove(address));
+        self.findings.append(findings?);
+        Ok(())
+    }
+
+    fn run_checked(
+        &mut self,
+        launch: &KernelLaunch<'_>,
+        arguments: &[u8],
+        workspace: u64,
+    ) -> Result<Findings, Fault> {
+        let findings = self.run(launch, arguments, workspace)?;
+        if !self.checks_each_launch || findings.undefined.is_empty() {
+            return Ok(findings);
+        }
+        let (filler, changes) = (self.filler, self.memory.digest_of_changes());
+        let checked = undefined::check(&findings.undefined, |other| {
+            self.filler = other;
+            self.run(launch, arguments, workspace).is_err()
+                || self.memory.digest_of_changes() != changes
+        });
+        self.filler = filler;
+        checked.and_then(|()| self.run(launch, arguments, workspace))
+    }
+
+    /// Takes back any earlier run of the launch, and runs it. Its history stays until `end_launch`.
+    fn run(
+        &mut self,
+        launch: &KernelLaunch<'_>,
+        arguments: &[u8],
+        workspace: u64,
+    ) -> Result<Findings, Fault> {
+        let (mut written, mut threads, mut first_fault) = (vec![], self.settings.threads, None);
+        loop {
+            self.memory.end_launch(true);
             let buffers = written.iter().filter_map(|&address| self.memory.nearest(address));
             buffers.for_each(|buffer| _ = buffer.settle_history(true));
-            let result = Grid::new(self, &launch, &arguments, workspace.unwrap_or(0)).run(threads);
-            self.memory.end_launch(result.is_err());
-            match result {
-                Ok(findings) => break first_fault.map_or(Ok(findings), Err)?,
+            match Grid::new(self, launch, arguments, workspace).run(threads) {
+                Ok(findings) => return first_fault.map_or(Ok(findings), Err),
                 Err(Stop::NeedsHistory(address)) => written.push(address),
                 // Which fault is met first depends on the host's threads, unless there is only one.
                 Err(Stop::Fault(fault)) if threads > 1 => {
@@ -88,12 +125,7 @@ impl Device {
                 Err(Stop::Fault(fault) | Stop::Hang(fault)) => return Err(*fault),
                 Err(Stop::NeedsTurn) => unreachable!("a cluster keeps this to itself"),
             }
-        };
-        self.findings.append(findings);
-        if let Some(address) = workspace {
-            self.memory.remove(address);
         }
-        Ok(())
     }
 }
 

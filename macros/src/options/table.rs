@@ -321,8 +321,8 @@ pub const OPTIONS: &[OptionSpec] = &[
         form: OptionValue::Tests,
         selects: RuleKind::Neither,
         usage: "`cuda_kernels(a, b(OPTIONS))`",
-        meaning: "Your functions `fn(&Inputs) -> CudaLaunch`. Each gives the tests `a` and \
-                  `a_emulated`.",
+        meaning: "Your functions `fn(&Inputs) -> CudaLaunch`, or functions that drive the GPU themselves and \
+                  return the outputs. Each gives the tests `a` and `a_emulated`.",
     },
     OptionSpec {
         name: "backends",
@@ -331,6 +331,14 @@ pub const OPTIONS: &[OptionSpec] = &[
         selects: RuleKind::Neither,
         usage: "`backends(name = EXPR, other(OPTIONS) = EXPR)`",
         meaning: "Values that implement `Backend` and run the whole graph.",
+    },
+    OptionSpec {
+        name: "cuda_backends",
+        scope: OptionScope::Attribute,
+        form: OptionValue::Tests,
+        selects: RuleKind::Neither,
+        usage: "`cuda_backends(a = EXPR, b(OPTIONS) = EXPR)`",
+        meaning: "Backends that use a GPU. Each gives the tests `a` and `a_emulated`.",
     },
 ];
 

@@ -15,6 +15,7 @@ pub struct Request<'a> {
     pub(crate) is_rerun: bool,
     /// The names of the backend's optimisations (its `Switch`es) that this run must not use.
     pub(crate) off: &'a [&'a str],
+    pub(crate) configuration: usize,
     pub(crate) notes: RunNotes,
 }
 
@@ -39,11 +40,22 @@ pub(crate) struct RunNotes {
     /// Where an in-place kernel read an element that it had already overwritten. A correct kernel
     /// may do that, so it is reported only if the test fails.
     pub in_place: Option<String>,
+    /// The operators that ran on the CPU in the place of a closed library's kernels.
+    pub on_cpu: Vec<String>,
+    /// True if a backend for a GPU has launched nothing on the emulated one.
+    pub ran_no_kernel: bool,
+    /// How many configurations the backend has for these inputs, if it has said so.
+    pub configurations: usize,
 }
 
 impl<'a> Request<'a> {
     pub(crate) fn new(program: &'a Program, inputs: &'a Inputs, is_rerun: bool) -> Self {
-        Self { program, inputs, is_rerun, off: &[], notes: RunNotes::default() }
+        Self { program, inputs, is_rerun, off: &[], configuration: 0, notes: RunNotes::default() }
+    }
+
+    /// The same request, without the notes of its run.
+    pub(crate) fn again(&self) -> Self {
+        Self { notes: RunNotes::default(), ..*self }
     }
 
     /// The graph to run.
@@ -60,6 +72,17 @@ impl<'a> Request<'a> {
     /// [`switches`](crate::Backend::switches).
     pub fn is_off(&self, switch: &str) -> bool {
         self.off.contains(&switch)
+    }
+
+    /// Says that the backend may run these inputs in any of `count` configurations, as an autotuner
+    /// does. The test then judges each, and [`configuration`](Self::configuration) says which to use.
+    pub fn set_configurations(&mut self, count: usize) {
+        self.notes.configurations = count;
+    }
+
+    /// The number of the configuration to use, from 0.
+    pub fn configuration(&self) -> usize {
+        self.configuration
     }
 
     /// How long an engine may run before it counts as hung. The environment variable

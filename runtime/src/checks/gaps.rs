@@ -4,6 +4,7 @@
 use super::measured::{MeasuredOutput, WhyInconclusive};
 use super::verdict::CoverageGap;
 use super::{Finding, Run, lost, probes, range};
+use crate::backend::RunNotes;
 use crate::report::number::operation;
 use crate::{Case, HostTensor, Verdict};
 use tensor_parity_kernels::Result;
@@ -71,6 +72,17 @@ pub(super) fn in_graph(run: &Run<'_>) -> Vec<CoverageGap> {
         ties.finding = Some(Finding::new(Verdict::Inconclusive, headline).with("next", next));
     }
     gaps
+}
+
+/// What an emulated run has left untested of the code that a GPU would run.
+pub(super) fn on_gpu(notes: &RunNotes) -> impl Iterator<Item = CoverageGap> {
+    let operators = format!("with these operators on the CPU: {}", notes.on_cpu.join(", "));
+    let on_cpu =
+        (!notes.on_cpu.is_empty()).then(|| CoverageGap::new("on_cpu", 1, "run", &operators));
+    let idle = notes
+        .ran_no_kernel
+        .then(|| CoverageGap::new("no_kernel", 1, "run", "with no kernel on the emulated GPU"));
+    idle.into_iter().chain(on_cpu)
 }
 
 /// Lists as unchecked the elements of an output that `only_where` marks as padding. If that is all

@@ -46,6 +46,8 @@ pub(crate) struct Trial<'a> {
     /// True if the backend runs WGSL shaders, which have looser error bounds. It is false until a
     /// first run has revealed that.
     pub runs_wgsl: bool,
+    /// Which of the backend's configurations to run, if it has several.
+    pub configuration: usize,
     /// Whether to try deliberately wrong outputs, to learn how small a fault would be caught. This
     /// is off for runs whose inputs the harness has changed, as in stress tests.
     pub is_probed: bool,
@@ -75,6 +77,8 @@ pub(crate) struct Judgement {
     pub outputs: Vec<HostTensor>,
     pub measured: Vec<MeasuredOutput>,
     pub notes: RunNotes,
+    /// The backend's configuration that gave the outputs.
+    pub configuration: usize,
 }
 
 /// One run of a kernel, backend or built-in variant, as it is passed to a `#[parity_check]`
@@ -203,9 +207,29 @@ impl Trial<'_> {
         criteria
     }
 
-    /// Runs the backend and applies every check.
+    /// Runs the backend in each of its configurations, and applies every check. Returns the judgement
+    /// of the first that fails, or else of the one with the least headroom.
     pub fn judge(&self) -> Judgement {
-        let (mut judgement, mut checked) = (Judgement::default(), CheckOutcome::default());
+        let mut worst = self.judge_configuration();
+        let (mut count, mut configuration) = (worst.notes.configurations, 1);
+        while configuration < count && worst.verdict() <= Verdict::Inconclusive {
+            let next = Self { configuration, ..*self }.judge_configuration();
+            (count, configuration) = (count.max(next.notes.configurations), configuration + 1);
+            if (next.verdict(), worst.headroom()) > (worst.verdict(), next.headroom()) {
+                worst = next;
+            }
+        }
+        if count > 1 {
+            let failed = format!("configuration {} of {count}", worst.configuration + 1);
+            let passed = format!("the worst of {count} configurations");
+            worst.notes.remarks.push(if worst.findings.is_empty() { passed } else { failed });
+        }
+        worst
+    }
+
+    fn judge_configuration(&self) -> Judgement {
+        let mut judgement = Judgement { configuration: self.configuration, ..Judgement::default() };
+        let mut checked = CheckOutcome::default();
         if let Err(error) = self.run_and_check(&mut judgement, &mut checked) {
             checked.findings.push(error.into());
         }
@@ -220,7 +244,7 @@ impl Trial<'_> {
     fn run_and_check(&self, judgement: &mut Judgement, checked: &mut CheckOutcome) -> Result<()> {
         env()?;
         self.rule.validate()?;
-        let mut request = Request::new(self.case.program(), self.inputs, false);
+        let mut request = self.request(self.case.program(), self.inputs, false);
         let outputs = self.overlap_with_budget(|| {
             unwind::caught("the reference", || self.case.validate())?;
             self.execute(&mut request)
@@ -245,10 +269,14 @@ impl Trial<'_> {
         })
     }
 
-    /// A copy that knows whether the backend ran a WGSL shader in the run behind `judgement`, so
-    /// that the right error bounds apply.
+    /// A copy for the run behind `judgement`. It has that run's configuration, and knows whether the
+    /// backend ran a WGSL shader, so that the right error bounds apply.
     pub fn with_notes(&self, judgement: &Judgement) -> Self {
-        Self { runs_wgsl: judgement.notes.ran_wgsl, ..*self }
+        Self {
+            runs_wgsl: judgement.notes.ran_wgsl,
+            configuration: judgement.configuration,
+            ..*self
+        }
     }
 
     /// Measures the outputs in `judgement`, and adds the outcome of every check to `checked`.
@@ -265,6 +293,7 @@ impl Trial<'_> {
                 (judgement.outputs, judgement.measured) = (other, measured);
             }
         }
+        checked.gaps.extend(gaps::on_gpu(&judgement.notes));
         if self.is_probed {
             for (measured, output) in judgement.measured.iter_mut().zip(&judgement.outputs) {
                 measured.resolution = probes::resolution(self.case, output, measured);
@@ -289,15 +318,21 @@ impl Trial<'_> {
         (0..outputs.len()).map(|at| results.measure(at, self.criteria(at))).collect()
     }
 
+    fn request<'r>(&self, program: &'r Program, inputs: &'r Inputs, is_rerun: bool) -> Request<'r> {
+        let mut request = Request::new(program, inputs, is_rerun);
+        request.configuration = self.configuration;
+        request
+    }
+
     /// Runs the backend again, possibly on another graph or other inputs.
     pub fn rerun(&self, program: &Program, inputs: &Inputs) -> Result<Vec<HostTensor>> {
-        self.execute(&mut Request::new(program, inputs, true))
+        self.execute(&mut self.request(program, inputs, true))
     }
 
     /// Reruns the backend with the optimisations named in `off` turned off. Returns true if all
     /// outputs are then within their tolerances.
     pub fn passes_without(&self, off: &[&str]) -> Result<bool> {
-        let mut request = Request::new(self.case.program(), self.inputs, true);
+        let mut request = self.request(self.case.program(), self.inputs, true);
         request.off = off;
         Ok(self.measure(&self.execute(&mut request)?)?.iter().all(MeasuredOutput::is_within))
     }
@@ -306,7 +341,7 @@ impl Trial<'_> {
     /// shape.
     pub fn inner_values(&self) -> Result<BTreeMap<usize, HostTensor>> {
         let (name, program) = (format!("`{}`", self.variant), self.case.program());
-        let request = &mut Request::new(program, self.inputs, true);
+        let request = &mut self.request(program, self.inputs, true);
         let values = unwind::caught(&name, || self.backend.inner_values(request))?;
         for (id, value) in &values {
             let fits = program.nodes().get(*id).is_some_and(|node| node.shape() == value.shape());

@@ -41,7 +41,16 @@ impl Case {
         rule: &'a Rule,
     ) -> Trial<'a> {
         let inputs = self.inputs();
-        Trial { case: self, inputs, variant, backend, rule, runs_wgsl: false, is_probed: true }
+        Trial {
+            case: self,
+            inputs,
+            variant,
+            backend,
+            rule,
+            runs_wgsl: false,
+            configuration: 0,
+            is_probed: true,
+        }
     }
 }
 

@@ -28,7 +28,8 @@ use crate::checks::Judgement;
 use crate::checks::footprint::{self, DiagnosisStage};
 use crate::config::options::Options;
 use crate::host::env::env;
-use crate::report::{Report, Row, RowContent};
+use crate::report::{NotChecked, Report, Row, RowContent};
+use crate::variants::Processor;
 use crate::{DType, Error, Expr, Graph, Rule, Verdict, diagnose};
 use explore::{Explorer, SweepOutcome};
 use files::{SavedRun, TestFolder};
@@ -86,12 +87,14 @@ impl ParityTest<'_> {
     #[track_caller]
     pub fn run(self) {
         let rule = Rule::in_module(self.module, &self.options);
+        let is_emulated = self.subject.gpu == Some(Processor::Emulator);
         let here = || self.conclude(&rule, |seed| Explorer::run(&self, &rule, seed));
-        let TestConclusion { text, is_always_printed, failure } = match self.is_isolated(&rule) {
-            true => alone::conclusion(&self.name(), here)
-                .unwrap_or_else(|error| self.conclude(&rule, |_| Err(error))),
-            false => here(),
-        };
+        let TestConclusion { text, is_always_printed, failure } =
+            match is_emulated || self.is_isolated(&rule) {
+                true => alone::conclusion(&self.name(), is_emulated, here)
+                    .unwrap_or_else(|error| self.conclude(&rule, |_| Err(error))),
+                false => here(),
+            };
         if is_always_printed {
             // libtest captures only the printing macros, so a direct write is always visible.
             _ = std::io::stdout().write_all(format!("{text}\n").as_bytes());
@@ -158,11 +161,11 @@ impl ParityTest<'_> {
             )),
         };
         // Always print a pass that proves less than it seems to: `PARITY_CASE` reduced the test to
-        // one run, or an output is constant and so may not depend on the inputs.
-        let is_constant =
-            outcome.report.not_checked().iter().any(|entry| entry.reason == "constant");
+        // one run, an output is constant and so may not depend on the inputs, or no kernel ran.
+        let is_telling = |entry: &NotChecked| ["constant", "no_kernel"].contains(&entry.reason);
+        let proves_little = outcome.report.not_checked().iter().any(is_telling);
         let is_always_printed = is_ok
-            && (outcome.is_narrowed || is_constant || env().is_ok_and(|env| env.always_report));
+            && (outcome.is_narrowed || proves_little || env().is_ok_and(|env| env.always_report));
         let text = outcome.report.render(env().is_ok_and(|env| env.has_color));
         TestConclusion { text, is_always_printed, failure }
     }

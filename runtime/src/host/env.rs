@@ -11,14 +11,13 @@ use tensor_parity_kernels::{Error, Result, bail};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(120);
 
-/// A test with `isolate` reruns itself in a child process. This variable gives the child the name
+/// A test with `isolate` or with an emulated GPU reruns itself in a child process. This variable gives the child the name
 /// of that test.
 pub(crate) const ISOLATED_TEST: &str = "PARITY_ISOLATED_TEST";
 
 /// The settings from the environment. They are read once for each process.
 pub(crate) struct Env {
-    /// The name of the test to run, if this process was started to run one test that has the option
-    /// `isolate`.
+    /// The name of the test to run, if this process was started to run only that one.
     pub isolated_test: Option<String>,
     pub seed: Option<u64>,
     /// `PARITY_CASE`: selects one of a test's runs by its sizes and inputs, so that the others are
@@ -31,6 +30,9 @@ pub(crate) struct Env {
     /// `PARITY_CUBIN`: if set, emulated kernels are also built to machine code for this architecture.
     #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
     pub cubin: Option<String>,
+    /// `PARITY_ARCH`: the emulated card of code that drives the GPU by itself.
+    #[cfg_attr(not(feature = "cuda-emulator"), expect(dead_code))]
+    pub architecture: String,
     pub has_color: bool,
     pub toolchain: Toolchain,
 }
@@ -90,6 +92,8 @@ fn read() -> Result<Env> {
         always_report: choice("PARITY_REPORT", &[("1", true), ("0", false)])?.unwrap_or(false),
         output: path("PARITY_OUTPUT").or_else(|| Some(target_folder()?.join("parity"))),
         cubin: parsed("PARITY_CUBIN", "an architecture such as sm_90", is_architecture)?,
+        architecture: parsed("PARITY_ARCH", "an architecture such as sm_90", is_architecture)?
+            .unwrap_or("sm_90".into()),
         has_color: path("NO_COLOR").is_none() && stdout().is_terminal(),
         toolchain: Toolchain {
             cache: path("PARITY_CACHE").or_else(|| Some(home_cache()?.join("tensor-parity"))),

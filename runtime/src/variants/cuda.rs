@@ -1,7 +1,7 @@
 //! Runs a CUDA job on a GPU or in the emulator. Each of the two needs a Cargo feature, and without
 //! it returns an error that names the feature.
 
-use crate::backend::Request;
+use crate::backend::{Backend, Request};
 use tensor_parity_kernels::run::cuda::Job;
 use tensor_parity_kernels::{HostTensor, Result};
 
@@ -36,6 +36,8 @@ impl Processor {
     }
 }
 
+pub(crate) use emulator::{on_stand_in, stand_in_for};
+
 #[cfg(feature = "cuda")]
 mod device {
     use super::{HostTensor, Job, Request, Result};
@@ -66,10 +68,24 @@ mod device {
 
 #[cfg(feature = "cuda-emulator")]
 mod emulator {
-    use super::{HostTensor, Job, Request, Result};
+    use super::{Backend, HostTensor, Job, Request, Result};
+    use crate::variants::stand_in::OnStandIn;
+    use std::process::Command;
     use tensor_parity_kernels::run::Toolchain;
     use tensor_parity_kernels::run::cuda::emulator::{self, Order};
+    use tensor_parity_kernels::run::cuda::stand_in::StandIn;
     use tensor_parity_kernels::run::cuda::{nvcc, nvrtc};
+
+    /// Gives a command an emulated GPU, for as long as the result lives.
+    pub fn stand_in_for(command: &mut Command) -> Result<StandIn> {
+        let env = crate::host::env::env()?;
+        StandIn::new(&env.architecture, &env.toolchain).inspect(|stand_in| stand_in.apply(command))
+    }
+
+    /// Wraps a backend in the process that has got that GPU.
+    pub fn on_stand_in(backend: Box<dyn Backend>) -> Box<dyn Backend> {
+        Box::new(OnStandIn(backend))
+    }
 
     /// Runs CUDA kernels in the emulator. A GPU may run threads in any order, so a rerun on the
     /// same inputs takes them in reverse.
@@ -116,9 +132,21 @@ mod emulator {
 
 #[cfg(not(feature = "cuda-emulator"))]
 mod emulator {
-    use super::{HostTensor, Job, Request, Result};
+    use super::{Backend, HostTensor, Job, Request, Result};
+
+    fn missing<T>() -> Result<T> {
+        tensor_parity_kernels::bail!("emulating CUDA needs tensor-parity's `cuda-emulator` feature")
+    }
+
+    pub fn stand_in_for(_: &mut std::process::Command) -> Result<()> {
+        missing()
+    }
+
+    pub fn on_stand_in(backend: Box<dyn Backend>) -> Box<dyn Backend> {
+        backend
+    }
 
     pub fn run(_: &Job, _: &mut Request<'_>) -> Result<Vec<HostTensor>> {
-        tensor_parity_kernels::bail!("emulating CUDA needs tensor-parity's `cuda-emulator` feature")
+        missing()
     }
 }

@@ -28,7 +28,7 @@ impl<F: Fn() -> Box<dyn Backend>> Isolated<F> {
         let reply = fork::run(&self.name, side, env::timeout(), || {
             let inputs = request.inputs().fenced();
             let mut forked = Request::new(request.program(), &inputs, request.is_rerun);
-            forked.off = request.off;
+            (forked.off, forked.configuration) = (request.off, request.configuration);
             let result = unwind::caught(&self.name, || work(&*(self.make)(), &mut forked));
             reply::encode(result, forked.notes)
         })?;
@@ -54,8 +54,7 @@ impl<F: Fn() -> Box<dyn Backend>> Backend for Isolated<F> {
         let outputs = self.in_child(request, GuardedEnd::End, work)?;
         // Only one end of a buffer can touch a guard page, so a second run checks the other.
         if !request.is_rerun {
-            let mut second = Request::new(request.program(), request.inputs(), false);
-            self.in_child(&mut second, GuardedEnd::Start, work)?;
+            self.in_child(&mut request.again(), GuardedEnd::Start, work)?;
         }
         Ok(outputs.tensors.into_values().map(Into::into).collect())
     }

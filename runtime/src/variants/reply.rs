@@ -53,13 +53,26 @@ struct Reply {
     other_orders: Vec<Vec<SentTensor>>,
     is_repeatable: bool,
     in_place: Option<String>,
+    on_cpu: Vec<String>,
+    ran_no_kernel: bool,
+    configurations: usize,
 }
 
 /// Serialises the message that a child process sends to its parent. `notes` is destructured in
 /// full, so that a new field of `RunNotes` is a compile error until it is sent too.
 pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
-    let RunNotes { remarks, files, ran_wgsl, groups, other_orders, is_repeatable, in_place } =
-        notes;
+    let RunNotes {
+        remarks,
+        files,
+        ran_wgsl,
+        groups,
+        other_orders,
+        is_repeatable,
+        in_place,
+        on_cpu,
+        ran_no_kernel,
+        configurations,
+    } = notes;
     let reply = Reply {
         is_memory_fault: answer.as_ref().is_err_and(Error::is_memory_fault),
         answer: answer.map_err(|error| error.to_string()),
@@ -70,6 +83,9 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
         other_orders: other_orders.into_iter().map(convert).collect(),
         is_repeatable,
         in_place,
+        on_cpu,
+        ran_no_kernel,
+        configurations,
     };
     postcard::to_allocvec(&reply).expect("every list knows its length")
 }
@@ -86,6 +102,9 @@ pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer
         other_orders: reply.other_orders.into_iter().map(convert).collect(),
         is_repeatable: reply.is_repeatable,
         in_place: reply.in_place,
+        on_cpu: reply.on_cpu,
+        ran_no_kernel: reply.ran_no_kernel,
+        configurations: reply.configurations,
     };
     Some(reply.answer.map_err(if reply.is_memory_fault { Error::memory_fault } else { Error::new }))
 }

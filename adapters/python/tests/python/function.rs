@@ -25,8 +25,7 @@ fn of_x(dtype: DType, expression: &str) -> Case {
 
 fn refusal(function: Function) -> String {
     adapter::trace(|g| function.trace(g, &[g.randn("x", [3, 8])]))
-        .err()
-        .expect("an error")
+        .expect_err("an error")
         .to_string()
 }
 

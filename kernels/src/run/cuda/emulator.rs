@@ -34,11 +34,8 @@ pub fn run(job: &Job, order: Order, toolchain: &Toolchain) -> Result<Outcome> {
     let build = |source| nvcc::build(job, source, &card, toolchain);
     let built = (0..job.sources.len()).map(build).collect::<Result<Vec<_>>>()?;
     let settings = machine::Settings {
-        architecture: card.number,
-        threads: toolchain.threads,
         is_reversed: order == Order::Reverse,
-        // One block is taken to hang long before a compiler is.
-        timeout_ms: (toolchain.timeout.as_millis() / 6).max(1) as u64,
+        ..settings(card.number, toolchain)
     };
     let emulated = machine::Job {
         modules: built.iter().map(module).collect(),
@@ -68,7 +65,13 @@ pub fn inspect(
     machine::inspect(&program(toolchain)?.path, built.ptx().unwrap_or_default()).map_err(error)
 }
 
-fn program(toolchain: &Toolchain) -> Result<CacheEntry> {
+pub(super) fn settings(architecture: u32, toolchain: &Toolchain) -> machine::Settings {
+    // One block is taken to hang long before a compiler is.
+    let timeout_ms = (toolchain.timeout.as_millis() / 6).max(1) as u64;
+    machine::Settings { architecture, threads: toolchain.threads, is_reversed: false, timeout_ms }
+}
+
+pub(super) fn program(toolchain: &Toolchain) -> Result<CacheEntry> {
     cache::fetch(toolchain, &format!("emulator {}", machine::DIGEST), |folder| {
         machine::install(&folder.join(cache::PRODUCT)).map_err(Error::new)?;
         Ok(BuildInputs::default())

@@ -10,6 +10,8 @@ pub mod nvcc;
 #[cfg(builds_cuda)]
 pub mod nvrtc;
 mod source;
+#[cfg(feature = "cuda-emulator")]
+pub mod stand_in;
 
 pub use job::{Argument, Buffer, Job, Launch, Role};
 pub use source::Source;

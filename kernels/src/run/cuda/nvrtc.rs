@@ -42,7 +42,8 @@ pub fn architecture_for(card: i32, toolchain: &Toolchain) -> Result<i32> {
 pub fn build(text: &str, architecture: &str, toolchain: &Toolchain) -> Result<Module> {
     let nvrtc = loaded(toolchain)?;
     let gpu = format!("--gpu-architecture={architecture}");
-    let options = [&gpu, "--std=c++17", "--ptxas-options=-v", "--fmad=false"];
+    // With line information a cubin keeps its PTX, so the emulator's driver can run it too.
+    let options = [&gpu, "--std=c++17", "-lineinfo", "--ptxas-options=-v", "--fmad=false"];
     let key = format!("{}\n{options:?}\n{text}", nvrtc.identity);
     let entry = cache::fetch(toolchain, &key, |folder| {
         let Module { cubin, ptx, log } = nvrtc.compile(text, &options)?;

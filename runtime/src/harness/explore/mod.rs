@@ -24,7 +24,7 @@ use crate::checks::{Judgement, Trial};
 use crate::config::options::{Layout, StressChoice};
 use crate::host::unwind;
 use crate::report::{Coverage, NotChecked, Report, Row};
-use crate::variants::Isolated;
+use crate::variants::{Isolated, Processor};
 use crate::{Case, Rule, Verdict};
 use prepare::Prepared;
 use std::collections::{BTreeMap, HashSet};
@@ -101,6 +101,8 @@ impl<'a> Explorer<'a> {
         let dtype = test.identity.dtype;
         crate::host::env::env()?;
         rule.validate()?;
+        // This says what is missing if there is no GPU, where the user's own code might just panic.
+        test.subject.gpu.map(Processor::has_tensor_cores).transpose()?;
         let make = move || test.subject.make(&rule.fusion(dtype));
         let backend: Box<dyn Backend> = match test.is_isolated(rule) {
             true => Box::new(Isolated { name: format!("`{}`", test.identity.variant), make }),
@@ -193,6 +195,7 @@ impl<'a> Explorer<'a> {
             backend: &self.backend,
             rule: self.rule,
             runs_wgsl: false,
+            configuration: 0,
             is_probed: change.is_plain(),
         }
     }

@@ -22,8 +22,8 @@ for (
 
 # In 16 bits, PyTorch's kernels for these round after each step, although their decompositions compute in f32.
 ROUNDING_EACH_STEP = {
-    getattr(aten, name)
-    for name in "addr binary_cross_entropy grid_sampler_2d huber_loss linalg_cross logit mse_loss smooth_l1_loss soft_margin_loss".split()
+    *(aten.addr, aten.grid_sampler_2d, aten.linalg_cross, aten.logit),
+    *(aten.binary_cross_entropy, aten.huber_loss, aten.mse_loss, aten.smooth_l1_loss, aten.soft_margin_loss),
 }
 ALLOCATIONS = {
     aten.empty,

@@ -148,8 +148,14 @@ pub fn assemble(ptx: &str, card: &Architecture, toolchain: &Toolchain) -> Result
     let entry =
         cache::fetch(toolchain, &format!("{}\n{card}\n{ptx}", toolkit.identity), |folder| {
             cache::write(folder, "kernel.ptx", ptx)?;
-            let arguments =
-                [&format!("-arch={card}"), "-cubin", "kernel.ptx", "-o", cache::PRODUCT];
+            let arguments = [
+                &format!("-arch={card}"),
+                "-cubin",
+                "-lineinfo",
+                "kernel.ptx",
+                "-o",
+                cache::PRODUCT,
+            ];
             command::with_host_compiler(folder, &[], toolchain)?;
             toolkit.run(folder, &arguments, toolchain)?;
             cache::keep_only_product(folder);

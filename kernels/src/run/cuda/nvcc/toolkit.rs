@@ -12,8 +12,9 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-/// The packages with nvcc and CUDA's headers. They must all be of one release.
-const PACKAGES: [&str; 5] = [
+/// The packages with nvcc, NVRTC and CUDA's headers. They must all be of one release.
+const PACKAGES: [&str; 6] = [
+    "nvidia-cuda-nvrtc==13.0.88",
     "nvidia-cuda-nvcc==13.0.88",
     "nvidia-nvvm==13.0.88",
     "nvidia-cuda-crt==13.0.88",
