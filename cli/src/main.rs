@@ -1,9 +1,12 @@
 //! The command `cargo parity`.
 
+mod emulate;
 mod explain;
 
 use clap::{Parser, Subcommand};
+use std::io::{self, Write};
 use std::process::ExitCode;
+use tensor_parity::Error;
 
 /// Tells rounding from bugs in fused tensor kernels.
 ///
@@ -18,6 +21,7 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     Explain(explain::Options),
+    Emulate(emulate::Options),
 }
 
 /// How a command has ended. A finding outranks a failure to judge something else.
@@ -43,10 +47,16 @@ fn main() -> ExitCode {
     let words = std::env::args_os().enumerate().filter(|(at, word)| *at != 1 || word != "parity");
     let result = match Arguments::parse_from(words.map(|(_, word)| word)).command {
         Command::Explain(options) => explain::run(&options),
+        Command::Emulate(options) => emulate::run(&options),
     };
     let status = result.unwrap_or_else(|error| {
         eprintln!("error: {error}");
         Status::Incomplete
     });
     status.code().into()
+}
+
+/// Unlike `println!`, this does not panic if the reader has closed its pipe.
+fn print(text: &str) -> Result<(), Error> {
+    writeln!(io::stdout(), "{text}").map_err(Error::new)
 }

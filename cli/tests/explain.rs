@@ -86,6 +86,30 @@ fn addmm_is_rounding() {
 }
 
 #[test]
+#[ignore = "needs Python with torch and triton, and no GPU"]
+fn addmm_for_cuda_is_explained_on_the_emulator() {
+    let run = Run::of(include_str!("../../examples/pytorch/addmm.py"), &["cuda"], 0, &["rounding"]);
+    assert_says(&run.json["emulator"]["kernels"], "triton_poi_fused");
+    assert_says(&run.json["emulator"]["on_cpu"], "convolution");
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn a_second_run_leaves_no_trace_in_the_script() {
+    let verdicts = ["identical", "rounding", "rounding", "identical", "identical", "not_judged"];
+    let run = Run::of(include_str!("scripts/stateful.py"), &[], 2, &verdicts);
+    assert_eq!(run.json["script"]["ending"], Value::Null);
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn a_lost_gradient_a_new_alias_and_a_copied_module_are_seen() {
+    let run = Run::of(include_str!("scripts/links.py"), &["--no-blame"], 1, &["bug"; 4]);
+    assert_says(&run.call(0)["reason"], "requires a gradient");
+    assert_says(&run.call(1)["reason"], "shares memory with `x`");
+}
+
+#[test]
 #[ignore = "needs Python with torch"]
 fn rope_is_rounding_and_compiled_is_closer() {
     let folder = tempfile::tempdir().unwrap();

@@ -113,7 +113,7 @@ impl Settings {
         const KNOWN: [u32; 5] = [75, 80, 86, 89, 90];
         let known = KNOWN.map(|number| format!("sm_{number}")).join(", ");
         let unknown =
-            Fault::error(format!("the emulator has no sm_{}, only {known}", self.architecture));
+            Fault::lacking(format!("the emulator has no sm_{}, only {known}", self.architecture));
         KNOWN.contains(&self.architecture).then_some(()).ok_or(unknown)
     }
 }
@@ -136,20 +136,34 @@ pub struct Outcome {
 /// Why a job has no result.
 #[derive(Clone, Debug)]
 pub struct Fault {
-    /// True for an invalid access, a race, a deadlock or another misuse of barriers. False for
-    /// everything else, such as a refused launch, a failed `assert` or an unknown instruction.
-    pub is_memory_fault: bool,
+    /// Whose fault it is.
+    pub kind: FaultKind,
     /// A description, with the thread and the source line if there are any.
     pub message: String,
 }
 
+/// Whose fault it is that a job has no result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FaultKind {
+    /// An invalid access, a race, a deadlock or another misuse of barriers.
+    Memory,
+    /// Any other mistake, such as a refused launch or a failed `assert`.
+    Error,
+    /// The code needs something that the emulator lacks, such as an instruction.
+    Lacking,
+}
+
 impl Fault {
-    pub(crate) fn error(message: impl Into<String>) -> Self {
-        Self { is_memory_fault: false, message: message.into() }
+    pub(crate) fn memory(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Memory, message: message.into() }
     }
 
-    pub(crate) fn memory(message: impl Into<String>) -> Self {
-        Self { is_memory_fault: true, message: message.into() }
+    pub(crate) fn error(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Error, message: message.into() }
+    }
+
+    pub(crate) fn lacking(message: impl Into<String>) -> Self {
+        Self { kind: FaultKind::Lacking, message: message.into() }
     }
 }
 
@@ -204,11 +218,12 @@ wire_struct! {
     Launch { module, symbol, name, grid, block, shared_bytes, arguments }
     Settings { architecture, threads, is_reversed, timeout_ms }
     Outcome { buffers, depends_on_order, read_after_write, printed }
-    Fault { is_memory_fault, message }
+    Fault { kind, message }
     Filler { pattern, only_line }
     UndefinedValue { line, description }
 }
 wire_enum!(Question<'_> { 0 => Run(run), 1 => Inspect(text) });
+wire_enum!(FaultKind { 0 => Memory, 1 => Error, 2 => Lacking });
 wire_enum!(Module { 0 => Ptx(text), 1 => Library(path) });
 wire_enum!(Role { 0 => Input, 1 => Output, 2 => InPlace, 3 => Scratch, 4 => Constant });
 wire_enum!(Argument { 0 => Buffer(position), 1 => Bytes(bytes) });

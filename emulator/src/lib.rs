@@ -12,7 +12,9 @@ mod undefined;
 mod wire;
 
 pub use events::{Event, KernelRun};
-pub use job::{Argument, Buffer, Fault, Inspection, Job, Launch, Module, Outcome, Role, Settings};
+pub use job::{
+    Argument, Buffer, Fault, FaultKind, Inspection, Job, Launch, Module, Outcome, Role, Settings,
+};
 pub use session::Session;
 
 use job::{Filler, Question, Reply};

@@ -1,7 +1,10 @@
 """A reported mismatch that is only rounding: a small CNN in f32 that ends in three linear layers (pytorch#179567).
 
-Run `cargo parity explain addmm.py`. Each output is a sum of thousands of terms, whose order changes its last digits.
+Run `cargo parity explain addmm.py`, or add the argument `cuda`. Each output is a sum of thousands of terms, whose order
+changes its last digits.
 """
+
+import sys
 
 import torch
 from torch import nn
@@ -25,6 +28,7 @@ class Network(nn.Module):
 
 if __name__ == "__main__":
     torch.manual_seed(0)
-    network, x = Network().eval(), torch.randn(4, 3, 32, 32)
+    device = sys.argv[1] if len(sys.argv) > 1 else "cpu"
+    network, x = Network().eval().to(device), torch.randn(4, 3, 32, 32, device=device)
     with torch.no_grad():
         torch.testing.assert_close(torch.compile(network)(x), network(x), rtol=1.3e-6, atol=1e-5)

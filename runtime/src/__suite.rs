@@ -27,4 +27,7 @@ pub fn toolchain() -> Result<&'static tensor_parity_kernels::run::Toolchain, Err
 }
 
 #[cfg(feature = "cuda-emulator")]
-pub use tensor_parity_kernels::run::cuda::stand_in::{Event, Fault, StandIn};
+pub use {
+    crate::variants::stand_in_for,
+    tensor_parity_kernels::run::cuda::stand_in::{Event, FaultKind, Session},
+};

@@ -88,6 +88,14 @@ impl Case {
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
+    /// A case with the same inputs and another program of the same graph function.
+    pub(crate) fn with_program(&self, program: &Arc<Program>) -> Self {
+        let (inputs, (overflowed, padding, exact)) =
+            (self.inputs.clone().for_program(program), Default::default());
+        let eager = LazyEager::new(program, inputs.tensors());
+        Self { inputs, program: program.clone(), overflowed, eager, padding, exact, ..*self }
+    }
+
     /// True if both cases have the same graph and bit-identical inputs, so that they can share
     /// their eager and f64 reference results.
     pub(crate) fn can_share_with(&self, other: &Self) -> bool {

@@ -1,6 +1,7 @@
 //! Runs a script, and reads back its calls of compiled functions. This is for `cargo-parity` alone.
 
 use crate::function::import::import;
+pub use crate::package::hook_python;
 use crate::{package, read_json};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -26,6 +27,9 @@ pub struct Ending {
     pub ending: Option<String>,
     /// True unless it has ended as its author meant it to, which may be in a failed assertion.
     pub is_crash: bool,
+    /// True if it was stopped because it needs a GPU, and there is none.
+    #[serde(skip_serializing)]
+    pub wants_gpu: bool,
 }
 
 /// What `Capture.save_entry` in capture.py writes.
@@ -40,14 +44,14 @@ pub struct Call {
     pub gradients: Option<Gradients>,
     /// Why the call cannot be judged.
     problem: Option<String>,
-    /// How the compiled results differ from the eager ones in number, dtype or shape.
+    /// How the compiled results differ from the eager ones in other things than values.
     pub mismatch: Option<String>,
     /// An earlier call with the same graph, inputs and results.
     pub same_as: Option<usize>,
     /// The tensors that the call changes. They are its last outputs.
     changed: Vec<String>,
-    /// The lines that have read a tensor's value.
-    pub followed: Vec<String>,
+    pub notes: Vec<String>,
+    pub is_on_gpu: bool,
     pub allows_tf32: bool,
     /// The number of the compiled outputs.
     count: usize,
@@ -79,7 +83,7 @@ pub fn capture(
     let cannot_read = |error| Error::new(format!("cannot read {}: {error}", script.display()));
     std::fs::read(script).map_err(cannot_read)?;
     let folder = tempfile::tempdir().map_err(package::unwritable)?;
-    let (mut python, _package) = package::command("explain.capture")?;
+    let (mut python, _package) = package::command("explain.program")?;
     python.arg(folder.path()).arg(max_calls.to_string()).arg(script).args(arguments);
     let status = python.stdout(output).status().map_err(package::cannot_start)?;
 
@@ -95,6 +99,7 @@ pub fn capture(
         calls: calls.last().map_or(0, |call| call.number),
         ending: Some(format!("a failure of `{}` ({status})", adapter::python().display())),
         is_crash: true,
+        wants_gpu: false,
     });
     Ok(Capture { calls, ending, _folder: folder })
 }

@@ -1,7 +1,7 @@
 //! Installs the Python package in `scripts/` for a Python process, and starts that process.
 
 use std::process::Command;
-use std::{fs, io};
+use std::{env, fs, io};
 use tempfile::TempDir;
 use tensor_parity::Error;
 use tensor_parity::adapter::python;
@@ -12,9 +12,10 @@ macro_rules! files {
 
 /// The path of each module within the package, and its source.
 pub(crate) const MODULES: &[(&str, &str)] = files! {
-    "__init__" "call" "function" "inductor" "labels" "saved_tensors" "sources" "state" "subjects"
+    "__init__" "autotuning" "call" "function" "hooks" "inductor" "labels" "saved_tensors" "sources" "state" "subjects"
     "torch_tensors" "worker"
-    "explain/__init__" "explain/capture" "explain/intercept" "explain/repeat" "explain/replay"
+    "emulated/__init__" "emulated/kernels" "emulated/library" "emulated/operators"
+    "explain/__init__" "explain/capture" "explain/intercept" "explain/program" "explain/repeat" "explain/replay"
     "rules/__init__" "rules/arithmetic" "rules/attention" "rules/complex_numbers" "rules/ctc" "rules/functions"
     "rules/indexing" "rules/moves" "rules/norms" "rules/order" "rules/products" "rules/reductions"
     "rules/resize" "rules/table" "rules/windows"
@@ -28,7 +29,7 @@ const NAME: &str = "_tensor_parity";
 /// The command that calls `main` of one of the package's modules. The folder has the package, and
 /// must outlive the process.
 pub(crate) fn command(module: &str) -> Result<(Command, TempDir), Error> {
-    let folder = install().map_err(unwritable)?;
+    let folder = install(NAME).map_err(unwritable)?;
     // The package's folder replaces the current one on the module path, where a file could hide a
     // package of the same name.
     let start = format!(
@@ -40,10 +41,23 @@ pub(crate) fn command(module: &str) -> Result<(Command, TempDir), Error> {
     Ok((command, folder))
 }
 
-fn install() -> io::Result<TempDir> {
+/// Makes any Python that `command` starts fit for the emulator. The folder must outlive the process.
+pub fn hook_python(command: &mut Command) -> Result<TempDir, Error> {
+    // Under another name, since the program may run tests that have their own release of the package.
+    let folder = install(&format!("{NAME}_hooks")).map_err(unwritable)?;
+    let start = include_str!("scripts/emulated/sitecustomize.py");
+    fs::write(folder.path().join("sitecustomize.py"), start).map_err(unwritable)?;
+    let inherited = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
+    let folders =
+        [folder.path().into()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
+    command.env("PYTHONPATH", env::join_paths(folders).map_err(Error::new)?);
+    Ok(folder)
+}
+
+fn install(name: &str) -> io::Result<TempDir> {
     let folder = tempfile::tempdir()?;
     for (module, source) in MODULES {
-        let path = folder.path().join(format!("{NAME}/{module}.py"));
+        let path = folder.path().join(format!("{name}/{module}.py"));
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         fs::write(path, source)?;
     }

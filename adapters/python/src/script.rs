@@ -39,8 +39,9 @@ impl Script {
     ) -> Result<Vec<HostTensor>, Error> {
         fs::write(folder.join("reproduce.py"), &self.source).map_err(unwritable)?;
         request.attach("reproduce.py", self.source);
-        let reply = worker::ask(Path::new(""), json!({ "task": "worker.run_script" }), folder)?;
-        request.remark(reply["engine"].as_str().unwrap_or_default());
+        let task = json!({ "task": "worker.run_script", "configuration": request.configuration() });
+        let reply = worker::ask(Path::new(""), task, folder)?;
+        serde_json::from_value::<worker::Ran>(reply).map_err(Error::new)?.tell(request);
         let results = folder.join("results.safetensors");
         let load = |position| HostTensor::load_named(&results, &format!("result.{position}"));
         (0..count).map(load).collect()

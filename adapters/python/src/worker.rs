@@ -1,13 +1,14 @@
 //! Manages the Python processes that the tests of this process share.
 
 use crate::package;
+use serde::Deserialize;
 use serde_json::Value;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 use std::time::UNIX_EPOCH;
 use tempfile::TempDir;
-use tensor_parity::Error;
 use tensor_parity::adapter::{self, Process, ProcessOutput, ProcessStatus};
+use tensor_parity::{Error, Request};
 
 /// The prefix of a line in which the Python worker replies to a request. Every other line that it
 /// prints is the engine's own output.
@@ -15,6 +16,20 @@ const REPLY: &str = "tensor-parity reply ";
 
 /// Beyond this many workers, the one that has been idle for longest is stopped.
 const MAX_WORKERS: usize = 4;
+
+/// What a reply says about a run of a backend.
+#[derive(Deserialize)]
+pub(crate) struct Ran {
+    remarks: Vec<String>,
+    configurations: usize,
+}
+
+impl Ran {
+    pub fn tell(&self, request: &mut Request<'_>) {
+        self.remarks.iter().for_each(|remark| request.remark(remark));
+        request.set_configurations(self.configurations);
+    }
+}
 
 /// Sends a request to the worker with this `key`, and returns its reply. `folder` has the request's
 /// files, and gets those of the reply.

@@ -5,14 +5,16 @@ mod outcome;
 mod suite;
 mod text;
 
-use crate::Status;
+use crate::emulate::{self, Activity};
+use crate::{Status, print};
 use outcome::{Explanation, Outcome};
 use serde::Serialize;
 use std::collections::BTreeSet;
-use std::io::{self, Write};
 use std::path::PathBuf;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
+use std::{env, io};
 use suite::Suite;
+use tensor_parity::__suite::Session;
 use tensor_parity::{Error, adapter};
 use tensor_parity_python::capture::{self, Call, Ending};
 
@@ -53,6 +55,8 @@ struct Summary {
     script: Ending,
     /// The file with the tests, unless no call was saved.
     tests: Option<PathBuf>,
+    /// What the script has done on the emulated GPU, if it has had one.
+    emulator: Option<Activity>,
     exit_code: u8,
 }
 
@@ -61,7 +65,17 @@ pub fn run(options: &Options) -> Result<Status, Error> {
     let output = if options.json { io::stderr().into() } else { Stdio::inherit() };
     let max_calls = options.max_calls.unwrap_or(usize::MAX);
     eprintln!("running {}", options.script.display());
+    let mut session = Session::inherited().ok();
     let captured = capture::capture(&options.script, &options.arguments, max_calls, output)?;
+    if captured.ending.wants_gpu {
+        return again_emulated();
+    }
+    let mut emulator = session.as_ref().map(|_| Activity::default());
+    emulator
+        .as_mut()
+        .zip(session.as_mut())
+        .map(|(activity, session)| activity.read(session))
+        .transpose()?;
 
     let (mut calls, mut blamed) = (Vec::<Explanation>::new(), BTreeSet::new());
     for call in &captured.calls {
@@ -86,12 +100,16 @@ pub fn run(options: &Options) -> Result<Status, Error> {
     } else {
         Status::Success
     };
-    let status = calls.iter().map(|call| call.verdict.status()).fold(of_script, Status::max);
+    let status = calls
+        .iter()
+        .map(|call| call.verdict.status())
+        .chain(emulator.as_ref().map(Activity::status))
+        .fold(of_script, Status::max);
     let (script, tests) = (captured.ending, suite.finish()?);
-    let summary = Summary { version: 1, calls, script, tests, exit_code: status.code() };
+    let summary = Summary { version: 1, calls, script, tests, emulator, exit_code: status.code() };
     print(&match options.json {
         true => serde_json::to_string_pretty(&summary).map_err(Error::new)?,
-        false => text::of_summary(&summary, &options.out),
+        false => text::of_summary(&summary),
     })?;
     Ok(status)
 }
@@ -111,7 +129,12 @@ fn explain(call: &Call, suite: &mut Suite, may_blame: bool) -> Result<Explanatio
     })
 }
 
-/// Unlike `println!`, this does not panic if the reader has closed its pipe.
-fn print(text: &str) -> Result<(), Error> {
-    writeln!(io::stdout(), "{text}").map_err(Error::new)
+/// Runs this command again, with the emulator as its GPU.
+fn again_emulated() -> Result<Status, Error> {
+    eprintln!("the script wants CUDA and there is no GPU, so it runs again on the emulator");
+    let mut command = Command::new(env::current_exe().map_err(Error::new)?);
+    command.args(env::args_os().skip(1));
+    let (exit, _) = emulate::emulated(command, false)?;
+    let has_code = |status: &Status| exit.code() == Some(status.code().into());
+    Ok([Status::Success, Status::Finding].into_iter().find(has_code).unwrap_or(Status::Incomplete))
 }

@@ -91,7 +91,7 @@ impl Explanation {
         } else {
             case.run_as("PyTorch eager", &Results(eager), &rule)
         };
-        let mut notes = vec![];
+        let mut notes = call.notes.clone();
         if of_eager.verdict() == Verdict::Wrong
             && let Some((dtype, narrow)) = in_16_bits(recorded)
         {
@@ -100,12 +100,6 @@ impl Explanation {
             ));
             of_compiled = if is_identical { narrow.clone() } else { of_compiled };
             of_eager = narrow;
-        }
-        if !call.followed.is_empty() {
-            let lines = call.followed.join(", ");
-            notes.push(format!(
-                "Python reads tensor values at {lines}, and the reference follows the eager run"
-            ));
         }
         let verdict = Outcome::new(of_compiled.verdict(), of_eager.verdict(), is_identical);
         if let (Outcome::Bug, Some(replay)) = (verdict, replay) {

@@ -13,6 +13,7 @@ pub struct Suite {
     /// The script and its arguments.
     command: Vec<String>,
     tests: Vec<String>,
+    needs_gpu: bool,
 }
 
 impl Suite {
@@ -31,7 +32,7 @@ impl Suite {
         };
         let name = names.find(is_free).expect("some name is free");
         let command = [path.to_owned()].into_iter().chain(arguments.iter().cloned()).collect();
-        Ok(Self { package: package.into(), name, command, tests: vec![] })
+        Ok(Self { package: package.into(), name, command, tests: vec![], needs_gpu: false })
     }
 
     /// Saves a call, and returns the function that repeats it.
@@ -57,9 +58,11 @@ impl Suite {
         let saved = format!("Function::saved_call(\"tests/{}/{test}.json\")", self.name);
         let (name, line) = (call.name.escape_debug(), call.line.escape_debug());
         let rule = if call.allows_tf32 { "matmul = tf32, " } else { "" };
+        let option = if call.is_on_gpu { "cuda_backends" } else { "backends" };
+        self.needs_gpu |= call.is_on_gpu;
         self.tests.push(format!(
             "// `{name}` at {line}\n\
-             #[parity_test({rule}variants(), backends(\n    \
+             #[parity_test({rule}variants(), {option}(\n    \
                  torch = {saved},\n    \
                  compiled = {saved}.compiled(),\n\
              ))]\n\
@@ -84,21 +87,24 @@ impl Suite {
         fs::write(&file, [head, self.tests.join("\n")].join("\n")).map_err(unwritable(&file))?;
         let path = self.package.join("Cargo.toml");
         if !path.exists() {
-            manifest().and_then(|text| fs::write(&path, text)).map_err(unwritable(&path))?;
+            manifest(self.needs_gpu)
+                .and_then(|text| fs::write(&path, text))
+                .map_err(unwritable(&path))?;
         }
         Ok(Some(file))
     }
 }
 
 /// A manifest that takes tensor-parity from the source that this command was built from.
-fn manifest() -> io::Result<String> {
+fn manifest(needs_gpu: bool) -> io::Result<String> {
     let source = absolute(env!("CARGO_MANIFEST_DIR"))?;
+    let features = if needs_gpu { r#", features = ["cuda-emulator"]"# } else { "" };
     // A JSON string is also a TOML string.
     let path = |folder| serde_json::to_string(&source.with_file_name(folder));
     Ok(format!(
         "[package]\nname = \"parity-cases\"\nedition = \"2024\"\n\n[workspace]\n\n\
          [dev-dependencies]\n\
-         tensor-parity = {{ path = {} }}\n\
+         tensor-parity = {{ path = {}{features} }}\n\
          tensor-parity-python = {{ path = {} }}\n\n\
          [profile.dev.package]\n\
          tensor-parity-kernels.opt-level = 3\nmatrixmultiply.opt-level = 3\nlibm.opt-level = 3\n",

@@ -4,7 +4,6 @@ use super::Summary;
 use super::difference::{Accuracy, Closer, Difference};
 use super::outcome::{Explanation, Judgement, Outcome};
 use std::collections::BTreeMap;
-use std::path::Path;
 
 /// The most outputs that are listed for one call. `--json` has them all.
 const MAX_OUTPUTS: usize = 4;
@@ -111,7 +110,7 @@ fn strength(judgement: &Judgement) -> String {
     }
 }
 
-pub fn of_summary(summary: &Summary, package: &Path) -> String {
+pub fn of_summary(summary: &Summary) -> String {
     let mut counts = BTreeMap::<Outcome, usize>::new();
     summary.calls.iter().for_each(|call| *counts.entry(call.verdict).or_default() += 1);
     let counts = Vec::from_iter(
@@ -124,6 +123,12 @@ pub fn of_summary(summary: &Summary, package: &Path) -> String {
         }
         false => format!("\nVerdicts: {}.", counts.join(", ")),
     }];
+    if let Some(activity) = &summary.emulator {
+        lines.insert(
+            0,
+            format!("\nThere is no GPU, so the script ran on the emulator.{}", activity.text()),
+        );
+    }
     let skipped =
         summary.script.calls.saturating_sub(summary.calls.last().map_or(0, |call| call.number));
     lines.extend((skipped > 0).then(|| format!("Calls that --max-calls has left out: {skipped}.")));
@@ -131,11 +136,7 @@ pub fn of_summary(summary: &Summary, package: &Path) -> String {
         summary.script.ending.iter().map(|ending| format!("The script ended with {ending}")),
     );
     lines.extend(summary.tests.iter().map(|tests| {
-        format!(
-            "The tests are in {}. Run them with `cargo test` in {}.",
-            tests.display(),
-            package.display()
-        )
+        format!("The tests are in {}. `cargo test` in that package runs them.", tests.display())
     }));
     lines.join("\n")
 }

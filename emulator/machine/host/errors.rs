@@ -3,7 +3,7 @@
 use super::session::Session;
 use super::{Out, answer, export};
 use crate::events::Event;
-use crate::job::Fault;
+use crate::job::{Fault, FaultKind};
 use crate::serve;
 use std::cell::Cell;
 use std::ffi::{CStr, CString, c_char, c_int};
@@ -33,7 +33,11 @@ thread_local! {
 /// not stick, so that the program's later tests still run.
 pub fn report(fault: Fault) -> Status {
     let Some(session) = Session::current() else { serve::fail(fault) };
-    let status = if fault.is_memory_fault { ILLEGAL_ADDRESS } else { LAUNCH_FAILED };
+    let status = match fault.kind {
+        FaultKind::Memory => ILLEGAL_ADDRESS,
+        FaultKind::Error => LAUNCH_FAILED,
+        FaultKind::Lacking => NOT_SUPPORTED,
+    };
     let text = &fault.message[..fault.message.floor_char_boundary(MAX_TEXT)];
     FAULT.set((status, Box::leak(CString::new(text).unwrap_or_default().into())));
     session.log(&Event::Fault(fault));
@@ -43,6 +47,21 @@ pub fn report(fault: Fault) -> Status {
 /// Returns an error that a correct program may expect, such as the answer to a query.
 pub fn fail(status: Status) -> Status {
     LAST.set(status);
+    status
+}
+
+/// A `<<<...>>>` has no result, so the runtime's functions that wait return the error of its kernel.
+pub fn of_last_kernel() -> Status {
+    if [ILLEGAL_ADDRESS, LAUNCH_FAILED].contains(&LAST.get()) {
+        LAST.replace(SUCCESS)
+    } else {
+        SUCCESS
+    }
+}
+
+/// The error of a launch through the driver is not the runtime's.
+pub fn only_returned(status: Status) -> Status {
+    LAST.set(SUCCESS);
     status
 }
 

@@ -1,14 +1,13 @@
 //! Names the functions that the stand-ins lack, when a program looks them up or calls them.
 
-use super::errors::{NOT_FOUND, NOT_SUPPORTED, SUCCESS, Status, fail, report};
+use super::errors::{NOT_FOUND, NOT_SUPPORTED, SUCCESS, Status, report};
 use super::{Out, Text, answer, export, loader, static_runtime};
 use crate::job::Fault;
 use std::ffi::c_int;
 use std::path::Path;
 
 pub fn lacks(what: &str) -> Status {
-    report(Fault::error(format!("the emulator lacks {what}")));
-    fail(NOT_SUPPORTED)
+    report(Fault::lacking(format!("the emulator lacks {what}")))
 }
 
 macro_rules! lacking {

@@ -1,6 +1,6 @@
 //! The functions that launch kernels.
 
-use super::errors::{SUCCESS, Status, report};
+use super::errors::{SUCCESS, Status, only_returned, report};
 use super::session::Session;
 use super::{Out, answer, export, with_device};
 use crate::events::{Event, KernelRun};
@@ -178,7 +178,7 @@ macro_rules! launchers {
             // A cooperative launch has no parameter `extra`.
             let extra = if $is_cooperative { null() } else { extra };
             // SAFETY: the driver's API asks the same of its caller.
-            unsafe { configuration.launch(handle, Arguments { each, extra }, $is_cooperative) }
+            only_returned(unsafe { configuration.launch(handle, Arguments { each, extra }, $is_cooperative) })
         });
     };
 }
@@ -203,5 +203,5 @@ export!(cuLaunchKernelEx | cuLaunchKernelEx_ptsz: (
     configuration: &Configuration<u32>, handle: usize, each: Pointers, extra: Pointers
 ) {
     // SAFETY: the driver's API asks the same of its caller.
-    unsafe { configuration.launch(handle, Arguments { each, extra }, false) }
+    only_returned(unsafe { configuration.launch(handle, Arguments { each, extra }, false) })
 });

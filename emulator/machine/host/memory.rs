@@ -18,7 +18,7 @@ fn allocate(
 ) -> Status {
     let name = format!("an allocation of {bytes} bytes");
     if bytes >= TOTAL_BYTES {
-        report(Fault::error(format!("{name} is too large: the emulator's limit is 4 GiB")));
+        report(Fault::lacking(format!("{name} is too large: the emulator's limit is 4 GiB")));
         return fail(OUT_OF_MEMORY);
     }
     let mut contents = UNWRITTEN.repeat(bytes.div_ceil(UNWRITTEN.len()));

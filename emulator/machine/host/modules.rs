@@ -45,7 +45,8 @@ export!(__cudaUnregisterFatBinary | cuModuleUnload | cuLibraryUnload | cudaLibra
 /// `image` must point to device code.
 unsafe fn load(out: Out<'_, usize>, image: *const u8) -> Status {
     answer_with(out, |device, registry| {
-        let cannot = |reason| Fault::error(format!("the emulator cannot load a module: {reason}"));
+        let cannot =
+            |reason| Fault::lacking(format!("the emulator cannot load a module: {reason}"));
         // SAFETY: the caller promises it.
         let ptx = unsafe { images::ptx(image, device.card.architecture) }.map_err(cannot)?;
         Ok(registry.add(Module::Loaded(LoadedModule::load(ptx, &mut device.memory)?.into())))

@@ -115,7 +115,11 @@ fn loaded<'a>(
     if let Module::Registered(address) = *module {
         let file = || loader::place_of(address).unwrap_or_default().0;
         let cannot = |reason| {
-            Fault::error(format!("the emulator cannot run `{}` of {}: {reason}", wanted(), file()))
+            Fault::lacking(format!(
+                "the emulator cannot run `{}` of {}: {reason}",
+                wanted(),
+                file()
+            ))
         };
         // SAFETY: nvcc has registered a fat binary, which stays until it is unregistered.
         let ptx = unsafe {

@@ -1,15 +1,16 @@
 //! Streams and events. Work is done when it is queued, so there is nothing to wait for.
 
-use super::errors::{SUCCESS, Status};
+use super::errors::{SUCCESS, Status, of_last_kernel};
 use super::{Out, answer, export};
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
+export!(cudaDeviceSynchronize | cudaStreamSynchronize | cudaStreamSynchronize_ptsz: () { of_last_kernel() });
+
 export!(
-    cudaDeviceSynchronize | cuCtxSynchronize | cuCtxSynchronize_v2 | cudaStreamSynchronize | cudaStreamSynchronize_ptsz
-        | cuStreamSynchronize | cudaStreamQuery | cudaStreamQuery_ptsz | cuStreamQuery | cudaStreamWaitEvent
+    cuCtxSynchronize | cuCtxSynchronize_v2 | cuStreamSynchronize | cudaStreamQuery | cudaStreamQuery_ptsz | cuStreamQuery | cudaStreamWaitEvent
         | cudaStreamWaitEvent_ptsz | cuStreamWaitEvent | cudaStreamDestroy | cuStreamDestroy_v2 | cudaEventSynchronize
         | cuEventSynchronize | cudaEventQuery | cuEventQuery | cudaThreadExchangeStreamCaptureMode
         | cuThreadExchangeStreamCaptureMode | cudaProfilerStart | cudaProfilerStop: () { SUCCESS }

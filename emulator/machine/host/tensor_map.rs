@@ -44,7 +44,7 @@ unsafe extern "C" fn cuTensorMapEncodeTiled(
         }
     }
     with_device(|_, _| match map.check() {
-        _ if interleave != 0 => Err(Fault::error("the emulator lacks interleaved tensor maps")),
+        _ if interleave != 0 => Err(Fault::lacking("the emulator lacks interleaved tensor maps")),
         Err(reason) => {
             Err(Fault::error(format!("`cuTensorMapEncodeTiled` refuses a tensor map: {reason}")))
         }

@@ -85,7 +85,7 @@ impl GlobalMemory {
             FIRST_ADDRESS + HALF + offset
         };
         if !Self::is_device_address(address) {
-            return Err(Fault::error("the emulator has run out of addresses"));
+            return Err(Fault::lacking("the emulator has run out of addresses"));
         }
         self.insert(address, buffer).map(|()| address)
     }
@@ -118,7 +118,7 @@ impl GlobalMemory {
     pub fn insert(&mut self, address: u64, buffer: Buffer) -> Result<(), Fault> {
         let Buffer { name, contents, element_bytes, start, role } = buffer;
         if u32::try_from(contents.len()).is_err() {
-            return Err(Fault::error(format!(
+            return Err(Fault::lacking(format!(
                 "{name} is too large: the emulator's limit is 4 GiB"
             )));
         }

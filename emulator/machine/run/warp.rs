@@ -7,6 +7,7 @@
 use super::barrier::BarrierWait;
 use super::{Context, Grid, Stop};
 use crate::isa::Action;
+use crate::job::Fault;
 use crate::lanes::{self, ALL, Mask, WARP};
 use crate::memory::LocalMemory;
 use crate::races::{Access, Engine, Order};
@@ -226,7 +227,11 @@ impl Context<'_, '_> {
                     self.warp.add_path(next, lanes & !active, PathState::Ready);
                     return self.exit(active);
                 }
-                Action::Unknown(reason) => return Err(self.error(lanes::first(active), reason)),
+                Action::Unknown(reason) => {
+                    return Err(Stop::Fault(
+                        Fault::lacking(self.locate(lanes::first(active), reason)).into(),
+                    ));
+                }
             }
             site = next;
             if !is_alone && steps[site as usize].is_join {

@@ -8,7 +8,7 @@
 //! | Copy tensors to and from a device | [`from_bytes`], [`storage_bytes`], [`dense`], [`as_strided`] |
 //! | Fill a kernel's buffers | [`stored_input`], [`output_buffer`], [`unwritten`] |
 //! | Run an engine | [`Process`], [`python`], [`timeout`], [`with_progress`], [`ran_wgsl`] |
-//! | Import a model | [`weight`], [`shared_weight`], [`constant_value`], [`current_values`], [`input_position`], [`at_source_line`], [`memory_limit`] |
+//! | Import a model | [`weight`], [`shared_weight`], [`constant_value`], [`current_values`], [`input_position`], [`at_source_line`], [`expect_change`], [`memory_limit`] |
 //! | Pass data from an importer to its backend | [`mark_model`], [`model_of`], [`note`], [`notes`] |
 //! | Name a model's wrong layer | [`LayerCheck`], [`trace`] |
 
@@ -20,8 +20,8 @@ pub use crate::host::env::{python, timeout};
 pub use crate::host::memory::limit as memory_limit;
 pub use crate::host::ticker::with_progress;
 pub use crate::trace::imported::{
-    at_source_line, constant_value, current_values, mark_model, model_of, note, notes,
-    shared_weight, weight,
+    at_source_line, constant_value, current_values, expect_change, mark_model, model_of, note,
+    notes, shared_weight, weight,
 };
 pub use tensor_parity_kernels::graph::trace::input_position;
 pub use tensor_parity_kernels::run::process::{Process, ProcessOutput, ProcessStatus};

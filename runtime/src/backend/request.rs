@@ -46,6 +46,8 @@ pub(crate) struct RunNotes {
     pub ran_no_kernel: bool,
     /// How many configurations the backend has for these inputs, if it has said so.
     pub configurations: usize,
+    /// The values that inputs have after the run, by name.
+    pub final_inputs: Vec<(String, HostTensor)>,
 }
 
 impl<'a> Request<'a> {
@@ -72,6 +74,12 @@ impl<'a> Request<'a> {
     /// [`switches`](crate::Backend::switches).
     pub fn is_off(&self, switch: &str) -> bool {
         self.off.contains(&switch)
+    }
+
+    /// Gives the values that an input has after the run. If the graph's importer has declared a change
+    /// of it with [`expect_change`](crate::adapter::expect_change), they are judged like an output.
+    pub fn set_final_input(&mut self, name: &str, values: HostTensor) {
+        self.notes.final_inputs.push((name.to_owned(), values));
     }
 
     /// Says that the backend may run these inputs in any of `count` configurations, as an autotuner

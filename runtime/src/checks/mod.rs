@@ -4,6 +4,7 @@
 //! gaps (what it could not check). `verdict` decides from those, and `diagnose` explains a failure.
 
 mod batch;
+mod changes;
 pub(crate) mod footprint;
 pub(crate) mod gaps;
 pub(crate) mod layers;
@@ -87,6 +88,8 @@ pub struct Run<'a> {
     trial: &'a Trial<'a>,
     outputs: &'a [HostTensor],
     measured: &'a [MeasuredOutput],
+    /// The inputs that the backend has reported after its run, by name.
+    final_inputs: &'a [(String, HostTensor)],
     /// True if a second run is known to give the same bits.
     is_repeatable: bool,
     /// The eager outputs for altered inputs, computed when a check first asks whether an output
@@ -303,6 +306,7 @@ impl Trial<'_> {
             trial: self,
             outputs: &judgement.outputs,
             measured: &judgement.measured,
+            final_inputs: &judgement.notes.final_inputs,
             is_repeatable: judgement.notes.is_repeatable,
             for_other_inputs: OnceCell::new(),
         };

@@ -41,6 +41,7 @@ enum CheckOrder {
 pub(super) enum BuiltInOrder {
     Values,
     NonFinite,
+    Changes,
     Layers,
     Repeat,
     Batch,

@@ -97,6 +97,17 @@ pub fn notes<T: Any>(inputs: &Inputs) -> impl Iterator<Item = &T> {
     inputs.notes.iter().filter_map(|note| (&**note as &dyn Any).downcast_ref())
 }
 
+/// Declares that the imported code leaves the values `after` in its argument `input`. A backend that runs
+/// such code gives its own to [`Request::set_final_input`](crate::Request::set_final_input).
+pub fn expect_change(g: &Graph, input: Expr, after: Expr) -> Result<()> {
+    let program = g.recorder.recording(&[after])?.program;
+    g.given()
+        .inputs
+        .changes
+        .extend(input_position(input).map(|position| (position, Arc::new(program))));
+    Ok(())
+}
+
 /// Evaluates `xs` now, on the values that the graph's inputs were given.
 pub fn current_values(g: &Graph, xs: &[Expr]) -> Result<Vec<HostTensor>> {
     let inputs = g.given().inputs.tensors().to_vec();

@@ -6,6 +6,7 @@ use crate::host::unwind::or_panic;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::ops::{Add, Deref, DerefMut, Div, Index, Mul, Neg, Sub};
+use std::sync::Arc;
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::tensor::fenced::{self, OutputBuffer};
 use tensor_parity_kernels::tensor::quant::Quant;
@@ -30,6 +31,8 @@ pub struct Inputs {
     outputs: Vec<(Vec<usize>, DType)>,
     pub(crate) imported: Option<Imported>,
     pub(super) notes: Vec<ModelData>,
+    /// For each input that imported code changes in place, the program whose output is its final value.
+    pub(crate) changes: BTreeMap<usize, Arc<Program>>,
 }
 
 /// Where an input's values came from. This determines which values `stress` may substitute.

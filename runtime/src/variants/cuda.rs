@@ -36,7 +36,7 @@ impl Processor {
     }
 }
 
-pub(crate) use emulator::{on_stand_in, stand_in_for};
+pub use emulator::{on_stand_in, stand_in_for};
 
 #[cfg(feature = "cuda")]
 mod device {

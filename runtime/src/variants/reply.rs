@@ -56,6 +56,7 @@ struct Reply {
     on_cpu: Vec<String>,
     ran_no_kernel: bool,
     configurations: usize,
+    final_inputs: Vec<(String, SentTensor)>,
 }
 
 /// Serialises the message that a child process sends to its parent. `notes` is destructured in
@@ -72,6 +73,7 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
         on_cpu,
         ran_no_kernel,
         configurations,
+        final_inputs,
     } = notes;
     let reply = Reply {
         is_memory_fault: answer.as_ref().is_err_and(Error::is_memory_fault),
@@ -86,6 +88,7 @@ pub(super) fn encode(answer: Result<Answer>, notes: RunNotes) -> Vec<u8> {
         on_cpu,
         ran_no_kernel,
         configurations,
+        final_inputs: final_inputs.into_iter().map(|(name, x)| (name, x.into())).collect(),
     };
     postcard::to_allocvec(&reply).expect("every list knows its length")
 }
@@ -105,6 +108,7 @@ pub(super) fn decode(reply: &[u8], notes: &mut RunNotes) -> Option<Result<Answer
         on_cpu: reply.on_cpu,
         ran_no_kernel: reply.ran_no_kernel,
         configurations: reply.configurations,
+        final_inputs: reply.final_inputs.into_iter().map(|(name, x)| (name, x.into())).collect(),
     };
     Some(reply.answer.map_err(if reply.is_memory_fault { Error::memory_fault } else { Error::new }))
 }

@@ -4,6 +4,7 @@ use crate::backend::{Backend, BuiltIn, LayerCheck, Request, Switch};
 use crate::host::unwind;
 use crate::report::number::counted;
 use std::collections::{BTreeMap, BTreeSet};
+use tensor_parity_kernels::run::cuda::emulator;
 use tensor_parity_kernels::run::cuda::stand_in::{Event, Session};
 use tensor_parity_kernels::{Error, HostTensor, Result};
 
@@ -31,8 +32,7 @@ fn watched<T>(is_reversed: bool, work: impl FnOnce() -> Result<T>) -> Result<(T,
                 activity.depends_on_order |= run.depends_on_order;
             }
             Event::OnCpu(operator) => _ = activity.on_cpu.insert(operator),
-            Event::Fault(fault) if fault.is_memory_fault => return Err(Error::memory_fault(fault)),
-            Event::Fault(fault) => return Err(Error::new(fault)),
+            Event::Fault(fault) => return Err(emulator::error(fault)),
         }
     }
     Ok((result?, activity))

@@ -5,6 +5,7 @@ use super::import::Traced;
 use super::operations::dtype_name;
 use crate::package::unwritable;
 use crate::torch::switches;
+use crate::worker::Ran;
 use serde::Deserialize;
 use serde_json::json;
 use std::collections::{BTreeMap, HashMap};
@@ -13,7 +14,8 @@ use tensor_parity::{Backend, DType, Error, HostTensor, Request, Switch, adapter}
 
 #[derive(Deserialize)]
 struct Reply {
-    engine: String,
+    #[serde(flatten)]
+    ran: Ran,
     /// The number of results.
     count: usize,
     /// The labels of the intermediate results.
@@ -25,15 +27,16 @@ struct Reply {
 impl Backend for Function {
     fn run(&self, request: &mut Request<'_>) -> Result<Vec<HostTensor>, Error> {
         let (reply, folder) = self.call(request, false)?;
-        request.remark(reply.engine);
+        reply.ran.tell(request);
         let expected = Traced::names(request.inputs(), |traced| &traced.changed);
         if let Some(name) = reply.changed.iter().find(|name| !expected.contains(&name.as_str())) {
             return Err(Error::memory_fault(format!("the input `{name}` was changed in place")));
-        } else if !reply.changed.is_empty() {
-            let names = reply.changed.join("`, `");
-            request.remark(format!(
-                "changes `{names}` as the reference does (judged only if returned)"
-            ));
+        }
+        let returned = Traced::names(request.inputs(), |traced| &traced.returned);
+        for name in expected {
+            if !returned.contains(&name) || reply.changed.iter().any(|other| other == name) {
+                request.set_final_input(name, result(&folder, &format!("input.{name}"))?);
+            }
         }
         (0..reply.count).map(|at| result(&folder, &format!("result.{at}"))).collect()
     }
@@ -79,12 +82,22 @@ impl Function {
         let constants = Traced::names(inputs, |traced| &traced.constants);
         let given = Vec::from_iter(inputs.iter().filter(|(name, _)| !constants.contains(name)));
         HostTensor::save_named(folder.path().join("inputs.safetensors"), given.iter().copied())?;
-        let layouts = given.iter().map(|(name, x)| json!([name, x.strides(), x.offset()]));
+        let changed = Traced::names(inputs, |traced| &traced.changed);
+        // PyTorch refuses to write to a broadcast tensor.
+        let layouts = given.iter().map(|&(name, x)| {
+            match changed.contains(&name) && x.strides().contains(&0) {
+                true => json!([name, adapter::dense(x).strides(), 0]),
+                false => json!([name, x.strides(), x.offset()]),
+            }
+        });
+        let paths = adapter::notes::<Traced>(inputs).flat_map(|traced| &traced.paths);
         let dtype = given.iter().map(|(_, x)| x.dtype()).find(|x| x.is_float() && x.size() > 1);
         let message = json!({
             "inputs": Vec::from_iter(layouts),
             "weights": Traced::names(inputs, |traced| &traced.weights),
-            "changed": Traced::names(inputs, |traced| &traced.changed),
+            "changed": changed,
+            "paths": Vec::from_iter(paths),
+            "configuration": request.configuration(),
             "dtype": dtype_name(dtype.unwrap_or(DType::F32)),
             "device": self.device,
             "is_compiled": self.is_compiled,

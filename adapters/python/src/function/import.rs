@@ -8,13 +8,15 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use tensor_parity::{Error, Expr, Graph, HostTensor, Inputs, adapter};
 
-/// What `Recording.save` in recording.py writes.
+/// What `Graph.save` in recording.py writes.
 #[derive(Deserialize)]
 struct Recorded {
     nodes: Vec<RecordedNode>,
     outputs: Vec<usize>,
     labels: Vec<(String, String)>,
-    changed: Vec<String>,
+    paths: Vec<String>,
+    /// The name of each input that is changed, and the node of its final value.
+    changed: Vec<(String, usize)>,
 }
 
 #[derive(Deserialize)]
@@ -36,6 +38,10 @@ pub(super) struct Traced {
     pub constants: Vec<usize>,
     /// The inputs that the code changes in place.
     pub changed: Vec<usize>,
+    /// Those of them that it also returns, so that other code need not change them.
+    pub returned: Vec<usize>,
+    /// Where each result is in the returned value, as in `['logits'][0]`.
+    pub paths: Vec<String>,
     /// The label of each intermediate result, as labels.py gives it, and the name of its node.
     pub labels: Vec<(String, String)>,
 }
@@ -60,7 +66,8 @@ pub(crate) fn import(
     let load = |key: &str| HostTensor::load_named(folder.join("graph.safetensors"), key);
     let names = (0..).map(|at| format!("argument {at}"));
     let mut inputs = BTreeMap::from_iter(names.zip(arguments.iter().copied()));
-    let mut traced = Traced { origin, labels: recorded.labels, ..Traced::default() };
+    let mut traced =
+        Traced { origin, labels: recorded.labels, paths: recorded.paths, ..Traced::default() };
     let mut values = Vec::with_capacity(recorded.nodes.len());
     for RecordedNode { op, arguments: given, line, name } in &recorded.nodes {
         let given = Arguments { values: &values, given };
@@ -91,8 +98,12 @@ pub(crate) fn import(
         let value = adapter::at_source_line(g, line, || add().map(named))?;
         values.push(value);
     }
-    let changed = recorded.changed.iter().filter_map(|name| inputs.get(name));
-    traced.changed = changed.filter_map(|&x| adapter::input_position(x)).collect();
+    for (name, after) in &recorded.changed {
+        let position = adapter::input_position(inputs[name]);
+        adapter::expect_change(g, inputs[name], values[*after])?;
+        traced.changed.extend(position);
+        traced.returned.extend(position.filter(|_| recorded.outputs.contains(after)));
+    }
     adapter::note(g, traced);
     Ok(recorded.outputs.iter().map(|&at| values[at]).collect())
 }

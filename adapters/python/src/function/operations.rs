@@ -17,6 +17,7 @@ pub(super) fn apply(g: &Graph, op: &str, a: &Arguments<'_>) -> Result<Expr, Erro
         "arange" => g.arange(a.size(0)),
         "as" => a.x(0).reshape(a.sizes(1)).to_dtype(a.dtype(2)),
         "cast" => a.x(0).to_dtype(a.dtype(1)),
+        "cast_like" => a.x(0).to_dtype(a.x(1).dtype()),
         "where" => a.x(0).where_cond(a.x(1), a.x(2)),
         "clamp" => a.x(0).clamp(a.x(1), a.x(2)),
         "grad" => a.x(0).grad(a.x(1), a.x(2)),

@@ -1,5 +1,6 @@
 """A call of the user's code, and the tensors that go into it and come out of it."""
 
+import collections
 import contextlib
 import inspect
 from collections.abc import Callable, Iterator
@@ -7,7 +8,8 @@ from dataclasses import dataclass, field
 
 import torch
 
-from .state import Object, has_own_attributes, preserved, reachable
+from .hooks import Object
+from .state import attributes, preserved, reachable
 
 
 @dataclass
@@ -39,23 +41,31 @@ class Call:
             yield
 
 
-def results_in(value: Object, has_numbers: bool = False, within: tuple[int, ...] = ()) -> list[Object]:
+def results_by_path(value: Object, has_numbers: bool = False, within: tuple[int, ...] = ()) -> dict[str, Object]:
     """The tensors in what a function has returned, in order, and its numbers too if `has_numbers`."""
     if isinstance(value, torch.Tensor) or (has_numbers and isinstance(value, int | float)):
-        return [value]
-    if isinstance(value, dict | list | tuple):
-        items = list(value.values() if isinstance(value, dict) else value)
-    elif has_own_attributes(value) and not callable(value):
-        items, has_numbers = list(vars(value).values()), False
+        return {"": value}
+    if isinstance(value, list | tuple | collections.deque):
+        items = dict(enumerate(value))
+    elif isinstance(value, dict):
+        items = value
     else:
-        return []
-    inner = (item for item in items if id(item) not in within)
-    return [result for item in inner for result in results_in(item, has_numbers, (*within, id(value)))]
+        items, has_numbers = {} if callable(value) else dict[Object, Object](attributes(value)), False
+    return {
+        f"[{key!r}]{path}": result
+        for key, item in items.items()
+        if id(item) not in within
+        for path, result in results_by_path(item, has_numbers, (*within, id(value))).items()
+    }
+
+
+def results_in(value: Object, has_numbers: bool = False) -> list[Object]:
+    return list(results_by_path(value, has_numbers).values())
 
 
 def as_result(value: Object) -> torch.Tensor:
-    """A copy of a result as a graph has it: a number is a tensor, and a complex number is a pair."""
+    """A copy of a result on the CPU, as a graph has it: a number is a tensor, and a complex number is a pair."""
     if not isinstance(value, torch.Tensor):
         return torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None, device="cpu")
-    copy = value.detach().resolve_conj().clone()
+    copy = value.detach().to("cpu", copy=True).resolve_conj()
     return torch.view_as_real(copy) if copy.is_complex() else copy

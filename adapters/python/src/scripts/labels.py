@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 import torch
 from torch.overrides import TorchFunctionMode
 
-from .state import Object
+from .hooks import Object
 
 # Gets a label, its tensor, and whether the label is the best name for that tensor.
 See = Callable[[str, torch.Tensor, bool], None]

@@ -73,3 +73,10 @@ def run_as(name: str, path: str) -> None:
     module = sys.modules[name] = types.ModuleType(name)
     module.__file__, imported[path] = path, fingerprint(path)
     exec(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), vars(module))
+
+
+def run_script(path: str, arguments: list[str]) -> None:
+    """Runs a file as `python` does."""
+    sys.argv = [path, *arguments]
+    sys.path.insert(0, str(Path(path).resolve().parent))
+    run_as("__main__", str(Path(path).absolute()))

@@ -2,17 +2,17 @@
 
 import collections
 import contextlib
+import copy
 import functools
+import random
 import sys
 import types
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
 
 import torch
 
+from .hooks import Object
 from .sources import is_installed
-
-Object: TypeAlias = Any
 
 # These are left out of names, so that a parameter is named as `named_parameters` names it.
 UNNAMED = {"_parameters", "_buffers", "_modules", "_orig_mod"}
@@ -41,7 +41,7 @@ def parts(value: Object) -> Iterator[tuple[Object, Object]]:
             yield from (
                 (key if isinstance(key, str | int) else at, item) for at, (key, item) in enumerate(value.items())
             )
-        case list() | tuple():
+        case list() | tuple() | collections.deque():
             yield from enumerate(value)
         case functools.partial():
             yield from [("", value.func), ("args", value.args), ("", value.keywords)]
@@ -56,8 +56,8 @@ def parts(value: Object) -> Iterator[tuple[Object, Object]]:
                 yield from zip(value.__code__.co_freevars, value.__closure__ or [], strict=True)
                 yield from ((name, value.__globals__.get(name)) for name in names_in(value.__code__))
                 yield from [("defaults", value.__defaults__), ("", value.__kwdefaults__)]
-        case _ if has_own_attributes(value):
-            yield from vars(value).items()
+        case _ if attributes(value):
+            yield from attributes(value).items()
             yield "", vars(type(value)).get("forward")
 
 
@@ -66,14 +66,31 @@ def names_in(code: types.CodeType) -> list[str]:
     return [*code.co_names, *(name for constant in inner for name in names_in(constant))]
 
 
-def has_own_attributes(value: Object) -> bool:
-    """True for instances of the user's classes, modules and optimisers, but not for internals of Python or PyTorch."""
-    package = type(value).__module__.partition(".")[0]
-    is_foreign = (package in sys.stdlib_module_names or package == "torch") and package != "__main__"
-    is_wanted = isinstance(value, torch.nn.Module | torch.optim.Optimizer | types.SimpleNamespace)
-    return (
-        hasattr(value, "__dict__") and not isinstance(value, type | types.ModuleType) and (is_wanted or not is_foreign)
+def attributes(value: Object) -> dict[str, Object]:
+    """Those of the user's classes and their instances, of modules and of optimisers, but not of Python's internals."""
+    kind = value if isinstance(value, type) else type(value)
+    package = kind.__module__.partition(".")[0]
+    is_foreign = (package in sys.stdlib_module_names or package in ("torch", "numpy")) and package != "__main__"
+    if is_foreign and not isinstance(value, torch.nn.Module | torch.optim.Optimizer | types.SimpleNamespace):
+        return {}
+    if isinstance(value, type):
+        is_data = {name: not (name.startswith("_") or hasattr(x, "__get__")) for name, x in vars(value).items()}
+        is_own = not is_installed(getattr(sys.modules.get(kind.__module__), "__file__", None) or "")
+        return {name: x for name, x in vars(value).items() if is_own and is_data[name]}
+    slots = (
+        name for base in kind.__mro__ for name, x in vars(base).items() if isinstance(x, types.MemberDescriptorType)
     )
+    return {name: getattr(value, name) for name in slots if hasattr(value, name)} | getattr(value, "__dict__", {})
+
+
+@contextlib.contextmanager
+def random_state_preserved() -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(torch.random.fork_rng(devices=[0] if torch.cuda.is_initialized() else []))
+        stack.callback(random.setstate, random.getstate())
+        if numpy := sys.modules.get("numpy.random"):
+            stack.callback(numpy.set_state, numpy.get_state())
+        yield
 
 
 @contextlib.contextmanager
@@ -88,12 +105,14 @@ def preserved(objects: dict[str, Object]) -> Iterator[None]:
 
 def restorer(value: Object) -> Callable[[], object] | None:
     match value:
+        case torch.nn.UninitializedParameter() | torch.nn.UninitializedBuffer():
+            raise TypeError("a lazy module has to be called once before it is traced")
         case torch.Tensor() if value.layout == torch.strided and not value.is_nested:
             return functools.partial(
                 restore_tensor,
                 value,
                 value.data,
-                value.untyped_storage().clone(),
+                torch.UntypedStorage(value.untyped_storage().nbytes(), device="cpu").copy_(value.untyped_storage()),
                 value.requires_grad,
                 value.grad if value.is_leaf else None,
             )
@@ -108,9 +127,35 @@ def restorer(value: Object) -> Callable[[], object] | None:
         case types.FunctionType() if not is_installed(value.__code__.co_filename):
             names = set(names_in(value.__code__)) & set(value.__globals__)
             return functools.partial(value.__globals__.update, {name: value.__globals__[name] for name in names})
-        case _ if has_own_attributes(value) and not isinstance(value, torch.Tensor):
-            return functools.partial(restore_dict, value.__dict__, dict(vars(value)))
+        case collections.deque():
+            return functools.partial(value.__init__, list(value), value.maxlen)  # type: ignore[misc]
+        case torch.Generator():
+            return functools.partial(value.set_state, value.get_state())
+        case random.Random():
+            return functools.partial(value.setstate, value.getstate())
+        case _ if type(value).__module__.startswith("numpy"):
+            return numpy_restorer(value)
+        case _ if (old := attributes(value)) and not isinstance(value, torch.Tensor):
+            is_plain = type(getattr(value, "__dict__", None)) is dict and old.keys() == vars(value).keys()
+            return (
+                functools.partial(restore_dict, value.__dict__, old)
+                if is_plain
+                else functools.partial(restore_attributes, value, old)
+            )
     return None
+
+
+def numpy_restorer(value: Object) -> Callable[[], object] | None:
+    if generator := getattr(value, "bit_generator", getattr(value, "_bit_generator", None)):
+        return functools.partial(setattr, generator, "state", copy.deepcopy(generator.state))
+    if type(value).__name__ == "ndarray" and value.flags.writeable:
+        return functools.partial(value.__setitem__, ..., value.copy())
+    return None
+
+
+def restore_attributes(value: Object, old: dict[str, Object]) -> None:
+    for name in (name for name in old if getattr(value, name, None) is not old[name]):
+        setattr(value, name, old[name])
 
 
 def restore_tensor(
@@ -131,14 +176,3 @@ def restore_dict(current: dict[Object, Object], old: dict[Object, Object]) -> No
     for key, value in old.items():
         if key not in current or current[key] is not value:
             current[key] = value
-
-
-@contextlib.contextmanager
-def replaced(owner: Object, name: str, value: Object) -> Iterator[None]:
-    """Sets an attribute of a class or a Python module for a while."""
-    had_own, old = name in vars(owner), vars(owner).get(name)
-    setattr(owner, name, value)
-    try:
-        yield
-    finally:
-        setattr(owner, name, old) if had_own else delattr(owner, name)

@@ -9,7 +9,8 @@ import torch
 
 from . import sources
 from .call import Call
-from .state import Object, reachable
+from .hooks import Object
+from .state import reachable
 from .torch_tensors import NAMES
 
 
@@ -46,7 +47,7 @@ class Expression:
         with Call(self.function).undone():
             for weight in self.weights().values():
                 is_converted = weight.is_floating_point() and weight.itemsize > 1
-                weight.data = weight.data.to(device, dtype if is_converted else weight.dtype, copy=True)
+                weight.data = weight.data.to(dtype if is_converted else weight.dtype, copy=True).to(device)
             yield Call(self.function, tuple(arguments))
 
     @functools.cached_property

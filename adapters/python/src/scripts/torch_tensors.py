@@ -30,11 +30,10 @@ def laid_out(saved: Saved, strides: list[int], offset: int, device: str) -> torc
     if not saved.data:
         return torch.empty(shape, dtype=dtype, device=device)
     span = offset + 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    storage = torch.full([span], torch.nan if dtype.is_floating_point else 0, dtype=dtype, device=device)
-    view = storage.as_strided(shape, strides, offset)
+    storage = torch.full([span], torch.nan if dtype.is_floating_point else 0, dtype=dtype, device="cpu")
     distinct = tuple(slice(None if stride else 1) for stride in strides)
-    view[distinct] = from_saved(saved)[distinct].to(device)
-    return view
+    storage.as_strided(shape, strides, offset)[distinct] = from_saved(saved)[distinct]
+    return storage.to(device).as_strided(shape, strides, offset)
 
 
 def to_saved(tensor: torch.Tensor) -> Saved:

@@ -14,7 +14,7 @@ import traceback
 from pathlib import Path
 from typing import Any, TextIO
 
-from . import sources
+from . import autotuning, emulated, sources
 
 OURS = Path(__file__).parent
 
@@ -29,8 +29,9 @@ def run_script(request: dict[str, Any], folder: Path) -> dict[str, Any]:
     scripts[source] = script = scripts.pop(source, None) or runpy.run_path(str(path))
     if len(scripts) > KEPT_SCRIPTS:
         del scripts[next(iter(scripts))]
-    script["save"](folder / "results.safetensors", script["run"](folder))
-    return {"engine": script["ENGINE"]}
+    with autotuning.chosen(request["configuration"]) as choice:
+        script["save"](folder / "results.safetensors", script["run"](folder))
+    return choice.reply(script["ENGINE"])
 
 
 def answer(request: dict[str, Any]) -> dict[str, Any]:
@@ -46,7 +47,7 @@ def answer(request: dict[str, Any]) -> dict[str, Any]:
         advice = "install it there, or name another Python in PARITY_PYTHON"
         return {"error": f"{sys.executable} has no package `{error.name}`; {advice}"}
     except BaseException as error:
-        return {"error": described(error), "spent": "CUDA error" in str(error)}
+        return {"error": described(error), "spent": "CUDA error" in str(error) and not emulated.is_active()}
 
 
 def described(error: BaseException) -> str:
@@ -72,6 +73,8 @@ def listen(lines: TextIO, requests: "queue.Queue[str]") -> None:
 def main() -> None:
     faulthandler.enable()
     sources.watch_imports()
+    if emulated.is_active():
+        emulated.install()
     # Keep the requests on a private descriptor, so that the engine and its child processes cannot read them.
     lines, prefix = os.fdopen(os.dup(0)), sys.argv[1]
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -1,6 +1,7 @@
 """PyTorch code for function.rs. It finds lines by the comments at their ends."""
 
 import random
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import torch.nn.functional as F
@@ -111,7 +112,22 @@ def uninitialised(x):
 
 
 def python_noise(x):
-    return x * random.random()
+    return x * random.random()  # python_noise
+
+
+def threaded(x):
+    return ThreadPoolExecutor(1).submit(lambda: x * 2).result() + x  # threaded
+
+
+def split(x):
+    return x.tensor_split((x[0] > 0).sum()[None], 1)[0].sum(1)  # split
+
+
+def cached(cache, x, row=1):
+    total = cache.sum(0) - cache[1] + x
+    if row is not None:
+        cache[row] = x
+    return total
 
 
 def raising(x):

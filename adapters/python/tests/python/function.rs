@@ -100,6 +100,28 @@ fn doubled(g: &Graph) -> Expr {
     g.randn("x", [3, 8]) * 2.0
 }
 
+#[ignore = "needs Python with torch"]
+#[parity_test(variants(), backends(
+    right(layouts) = function("cached"),
+    other_row(should_fail = wrong) = function("lambda cache, x: cached(cache, x, 2)"),
+    unchanged(should_fail = wrong) = function("lambda cache, x: cached(cache, x, None)"),
+))]
+fn changing_its_input(g: &Graph) -> Result<Vec<Expr>, Error> {
+    function("cached").trace(g, &[g.randn("cache", [3, 8]), g.randn("x", [8])])
+}
+
+#[test]
+#[ignore = "needs Python with torch"]
+fn results_are_matched_by_their_keys_and_weights_by_their_shapes() {
+    let verdict =
+        |reference, other| of_x(DType::F32, reference).run(&function(other), &rule!()).verdict();
+    let both = "lambda x: dict(a=x * 2, b=x * 3)";
+    assert_eq!(verdict(both, "lambda x: dict(b=x * 3, a=x * 2)"), Verdict::Pass);
+    assert_eq!(verdict(both, "lambda x: dict(b=x * 2, a=x * 3)"), Verdict::Wrong);
+    assert_eq!(verdict("nn.Linear(8, 4)", "nn.Linear(8, 5)"), Verdict::Error);
+    assert_eq!(verdict("nn.BatchNorm1d(8)", "nn.BatchNorm1d(8, momentum=0.9)"), Verdict::Wrong);
+}
+
 #[test]
 #[ignore = "needs Python with torch"]
 fn a_modules_weights_are_inputs_in_the_tests_dtype() {
@@ -138,13 +160,15 @@ fn what_cannot_be_traced_is_an_error_with_its_line() {
         ("through_numpy", "`numpy`"),
         ("selected", "shape depends on a tensor's values"),
         ("noise", "random numbers"),
+        ("python_noise", "something else in each call"),
+        ("threaded", "something else in each call"),
+        ("split", "positions that a tensor gives"),
         ("lacking", "lacks the operator `aten::_linalg_svd`"),
         ("uninitialised", "no PyTorch operator has written"),
     ] {
         let error = refusal(function(name));
         assert!(error.contains(words) && error.contains(&format!("{}:", line_of(name))), "{error}");
     }
-    assert!(refusal(function("python_noise")).contains("random numbers"));
 }
 
 #[test]

@@ -78,8 +78,12 @@ pub(super) fn program(toolchain: &Toolchain) -> Result<CacheEntry> {
     })
 }
 
-fn error(fault: machine::Fault) -> Error {
-    if fault.is_memory_fault { Error::memory_fault(fault) } else { Error::new(fault) }
+/// A fault of the emulator as an error, which keeps whether it is a memory fault.
+pub fn error(fault: machine::Fault) -> Error {
+    match fault.kind {
+        machine::FaultKind::Memory => Error::memory_fault(fault),
+        _ => Error::new(fault),
+    }
 }
 
 fn module(built: &Built) -> machine::Module {

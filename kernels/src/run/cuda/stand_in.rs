@@ -7,7 +7,7 @@ use crate::{Error, Result};
 use std::path::PathBuf;
 use std::process::Command;
 use tempfile::TempDir;
-pub use tensor_parity_emulator::{Event, Fault, Session};
+pub use tensor_parity_emulator::{Event, FaultKind, Session};
 
 /// An emulated card for child processes. It lasts until this value is dropped.
 pub struct StandIn {

@@ -1,18 +1,18 @@
-"""Runs a script, and sees each call of something that `torch.compile` has returned."""
+"""Sees each call of something that `torch.compile` has returned."""
 
 import contextlib
 import functools
 import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import torch
 
-from .. import sources
 from ..call import Call
-from ..state import Object
+from ..hooks import Object, after_import, replaced, wrap
 from ..tracing import lines
+
+Function = Callable[..., Object]
 
 
 class Settings:
@@ -49,49 +49,62 @@ class ScriptCall:
     settings: Settings
 
 
-def run_script(path: str, arguments: list[str], on_call: Callable[[ScriptCall], Object]) -> None:
-    """`on_call` runs in the place of each call. Calls inside another one, and PyTorch's own, are left alone."""
-    original, entry, count, is_inside = torch.compile, sys._getframe(), 0, False
+class Interceptor:
+    """Runs `on_call` in the place of each call. Calls inside another one, and PyTorch's own, are left alone."""
 
-    def observed(function: Object, compiled: Callable[..., Object]) -> Callable[..., Object]:
-        owner = getattr(function, "__self__", None)
+    def __init__(self, on_call: Callable[[ScriptCall], Object]) -> None:
+        self.on_call, self.count, self.is_paused = on_call, 0, False
+        wrap(torch, "compile", self.compile)
+        after_import("torch._dynamo", self.watch_dynamo)
+
+    def compile(self, original: Function, model: Object = None, **options: Object) -> Object:
+        if is_called_by_pytorch() or options.get("disable"):
+            return original(model, **options)
+        return (
+            functools.partial(torch.compile, **options)
+            if model is None
+            else self.observed(model, original(model, **options))
+        )
+
+    def watch_dynamo(self, dynamo: Object) -> None:
+        def optimize(original: Function, *args: Object, **kwargs: Object) -> Object:
+            """This is the older name of `torch.compile`."""
+            decorator = original(*args, **kwargs)
+            return decorator if is_called_by_pytorch() else lambda model: self.observed(model, decorator(model))
+
+        def restore(original: Function, module: Object, state: Object) -> None:
+            """A copy of a compiled module makes its `forward` anew."""
+            original(module, state)
+            self.observed(module._orig_mod, module)
+
+        wrap(dynamo, "optimize", optimize)
+        wrap(dynamo.eval_frame.OptimizedModule, "__setstate__", restore)
+
+    def observed(self, function: Object, compiled: Object) -> Object:
+        if isinstance(compiled, torch.nn.Module):
+            vars(compiled)["forward"] = self.observed(function, compiled.forward)
+        if isinstance(compiled, torch.nn.Module | type):
+            return compiled
         # `Module.compile()` compiles the module's `_call_impl`.
-        function = owner if getattr(function, "__name__", "") == "_call_impl" else function
+        runner = function if getattr(function, "__name__", "") == "_call_impl" else None
+        function = function.__self__ if runner else function
         name = getattr(function, "__qualname__", type(function).__name__).rpartition("<locals>.")[2]
 
         @functools.wraps(compiled)
         def call(*args: Object, **kwargs: Object) -> Object:
-            nonlocal count, is_inside
-            if torch.compiler.is_dynamo_compiling() or is_inside:
+            # A call during a backward pass only repeats an earlier one, as `checkpoint` does.
+            if torch.compiler.is_dynamo_compiling() or self.is_paused or torch._C._current_graph_task_id() >= 0:
                 return compiled(*args, **kwargs)
-            count, is_inside = count + 1, True
-            try:
-                eager = Call(
-                    function, args, kwargs, runner=getattr(owner, "_call_impl", None) if function is owner else None
-                )
-                return on_call(ScriptCall(count, name, lines.current_line(entry), eager, compiled, Settings()))
-            finally:
-                is_inside = False
+            self.count += 1
+            with replaced(self, "is_paused", True):
+                eager = Call(function, args, kwargs, runner)
+                return self.on_call(ScriptCall(self.count, name, lines.current_line(None), eager, compiled, Settings()))
 
         return call
 
-    @functools.wraps(original)
-    def compile(model: Object = None, **options: Object) -> Object:
-        caller = sys._getframe(1).f_code.co_filename
-        if caller.startswith(lines.TORCH) and not caller.startswith(lines.LAYERS) or options.get("disable"):
-            return original(model, **options)
-        if model is None:
-            return functools.partial(compile, **options)
-        compiled: Object = original(model, **options)
-        if isinstance(compiled, torch.nn.Module):
-            vars(compiled)["forward"] = observed(model, compiled.forward)
-            return compiled
-        return compiled if isinstance(compiled, type) else observed(model, compiled)
 
-    torch.compile = compile  # type: ignore[assignment]
-    sys.argv = [path, *arguments]
-    sys.path.insert(0, str(Path(path).resolve().parent))
-    try:
-        sources.run_as("__main__", str(Path(path).absolute()))
-    finally:
-        is_inside = True
+def is_called_by_pytorch() -> bool:
+    """A call from `Module.compile` counts as the user's."""
+    files = (frame.f_code.co_filename for frame in lines.frames(None))
+    caller = next(file for file in files if not file.startswith(lines.OURS))
+    return caller.startswith(lines.TORCH) and not caller.startswith(lines.LAYERS)

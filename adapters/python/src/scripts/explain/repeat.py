@@ -11,7 +11,9 @@ import torch
 from torch.utils._pytree import tree_any, tree_map
 
 from ..call import Call, results_in
-from ..state import Object
+from ..hooks import Object
+from ..state import random_state_preserved
+from ..tracing.graph import Refusal
 from ..tracing.recorder import as_real
 from ..tracing.recording import Recording, record
 from .intercept import ScriptCall
@@ -29,10 +31,12 @@ class BackwardCall(Call):
         return super().objects() | {f"dy.{at}": x for at, x in self.dy.items()}
 
     def run(self) -> Object:
-        tensors = self.tensors()
+        # An edge stands for a tensor as it is now, even if the call then changes it.
+        xs = list(map(self.tensors().__getitem__, self.wanted))
+        edges = [torch.autograd.graph.get_gradient_edge(x) for x in xs]
         results = results_in(super().run())
-        ys, xs = [results[at] for at in self.dy], [tensors[name] for name in self.wanted]
-        return torch.autograd.grad(ys, xs, list(self.dy.values()), materialize_grads=True)
+        found = torch.autograd.grad([results[at] for at in self.dy], edges, list(self.dy.values()), allow_unused=True)
+        return [torch.zeros_like(x) if gradient is None else gradient for x, gradient in zip(xs, found, strict=True)]
 
 
 def backward_of(script_call: ScriptCall, dy: dict[int, torch.Tensor], wanted: list[str]) -> ScriptCall:
@@ -44,8 +48,11 @@ def repeated(script_call: ScriptCall, values: dict[str, torch.Tensor]) -> Iterat
     """The call, with these values in the tensors of the same names."""
     call = dataclasses.replace(script_call.call)
     with contextlib.ExitStack() as stack:
-        for context in [call.undone(), script_call.settings.restored(), torch.random.fork_rng(devices=[])]:
+        for context in [call.undone(), script_call.settings.restored(), random_state_preserved()]:
             stack.enter_context(context)
+        if torch._C._autograd._top_saved_tensors_default_hooks(True):
+            # The script's own hooks, such as those of `checkpoint`, count what is saved.
+            stack.enter_context(torch.autograd.graph.saved_tensors_hooks(lambda x: x, lambda x: x))
         stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
@@ -71,5 +78,8 @@ def without_history(x: Object) -> Object:
 
 
 def reference(script_call: ScriptCall, values: dict[str, torch.Tensor]) -> Recording:
+    for name, value in script_call.call.objects().items():
+        if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
+            raise Refusal(f"it can reach the iterator `{name}`, which a second run would use up")
     with repeated(script_call, values) as call:
         return record(call, call.tensors(), follows_values=True)

@@ -7,13 +7,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from ..call import as_result, results_in
+from .. import sources
+from ..call import results_in
 from ..function import Request, configured, reply
+from ..hooks import Object
 from ..saved_tensors import load
-from ..state import Object
 from ..torch_tensors import from_saved
 from ..tracing.graph import Refusal
-from .intercept import ScriptCall, run_script
+from .intercept import Interceptor, ScriptCall
 from .repeat import backward_of, reference, repeated
 
 # The version of the saved call's JSON.
@@ -49,8 +50,10 @@ def reach(script: str, arguments: list[str], number: int) -> ScriptCall:
         found.append(script_call)
         raise Reached
 
+    interceptor = Interceptor(on_call)
     with contextlib.suppress(Reached):
-        run_script(script, arguments, on_call)
+        sources.run_script(script, arguments)
+    interceptor.is_paused = True
     if not found:
         raise Refusal(f"{script} no longer makes {number} calls of compiled functions")
     return found[0]
@@ -63,8 +66,7 @@ def trace(request: Request, folder: Path) -> dict[str, Any]:
     saved = saved_call(Path(request["source"]))
     recording = reference(saved.call, saved.values)
     outputs = [node for node, _ in [*recording.results, *(recording.afterwards[name] for name in saved.changed)]]
-    graph = recording.save(folder / "graph.safetensors", outputs, recording.used(outputs))
-    (folder / "graph.json").write_text(json.dumps(graph))
+    recording.graph(outputs, recording.used(outputs), []).save(folder)
     return {}
 
 
@@ -73,8 +75,9 @@ def run(request: Request, folder: Path) -> dict[str, Any]:
     values = {name: from_saved(tensor) for name, tensor in load(folder / "inputs.safetensors").items()}
     with repeated(saved.call, {name: values[name] for name, _, _ in request["inputs"]}) as call:
         call.runner = saved.call.compiled if request["is_compiled"] else call.runner
-        with configured(call, request) as inner:
+        with configured(call, request) as seen:
             results = results_in(call.run(), has_numbers=True)
         tensors = call.tensors()
-        results = [as_result(result) for result in [*results, *(tensors[name] for name in saved.changed)]]
-    return reply(request | {"device": results[0].device.type}, folder, results, inner) | {"changed": []}
+        results += [tensors[name] for name in saved.changed]
+        device = "cuda" if any(x.is_cuda for x in tensors.values()) else "cpu"
+        return reply(request | {"device": device}, folder, results, seen, {})

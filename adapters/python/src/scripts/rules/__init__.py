@@ -22,7 +22,7 @@ for (
 
 # In 16 bits, PyTorch's kernels for these round after each step, although their decompositions compute in f32.
 ROUNDING_EACH_STEP = {
-    *(aten.addr, aten.grid_sampler_2d, aten.linalg_cross, aten.logit),
+    *(aten.addr, aten.grid_sampler_2d, aten.linalg_cross, aten.logit, aten.special_xlog1py, aten.xlogy),
     *(aten.binary_cross_entropy, aten.huber_loss, aten.mse_loss, aten.smooth_l1_loss, aten.soft_margin_loss),
 }
 ALLOCATIONS = {
@@ -86,7 +86,11 @@ def decomposition(op: OpOverload) -> Callable[..., Value] | None:
 
 def for_each(name: str, *args: Value, **kwargs: Value) -> list[Value]:
     function = getattr(aten, {"norm": "linalg_vector_norm"}.get(name, name))
-    return [function(*(x[at] if isinstance(x, list) else x for x in args), **kwargs) for at in range(len(args[0]))]
+    count = len(next(x for x in args if isinstance(x, list)))
+    rows = [[x[at] if isinstance(x, list) else x for x in args] for at in range(count)]
+    if name in ("addcdiv", "addcmul") and len(args) > 3:
+        return [function(*row[:3], value=row[3]) for row in rows]
+    return [function(*row, **kwargs) for row in rows]
 
 
 def functional_form(op: OpOverload, args: Value, kwargs: dict[str, Any]) -> tuple[list[Value], Value]:

@@ -116,7 +116,7 @@ def scatter_reduce(
 ) -> Tensor:
     if indices.numel() == 0:
         return x
-    x, indices, source = torch.atleast_1d(x, indices, source)
+    x, indices, source = torch.atleast_1d(x, indices.long(), source)
     axis, source = axis % x.dim(), source[tuple(map(slice, indices.shape))]
     counts = torch.zeros_like(x, dtype=torch.long).scatter_add(axis, indices, torch.ones_like(indices))
     if how in ("sum", "mean"):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch._decomp import decomposition_table
 
 from .table import RULES, Value, aten, gradients, rule, step
 
@@ -49,6 +50,23 @@ def arange(out: Tensor, *bounds: float, **_: Value) -> Value:
         start, stride = int(start), int(stride)
     values = values if stride == 1 else step("mul", values, stride)
     return values if start == 0 else step("add", values, start)
+
+
+@rule("linspace")
+def linspace(out: Tensor, start: Value, end: Value, count: int, **_: Value) -> Tensor:
+    """PyTorch rounds the bounds and the step to the dtype, and counts each half from its own end."""
+    if not out.is_floating_point():
+        return decomposition_table[aten.linspace.default](start, end, count, dtype=out.dtype)
+    start, end = (torch.as_tensor(x, dtype=torch.float64, device=out.device).to(out.dtype) for x in (start, end))
+    stride, places = (end - start) / max(count - 1, 1), torch.arange(count, device=out.device)
+    return torch.where(places < max(count // 2, 1), start + stride * places, end - stride * (count - 1 - places))
+
+
+@rule("logspace")
+def logspace(out: Tensor, start: Value, end: Value, count: int, base: float = 10, **_: Value) -> Tensor:
+    return base ** linspace(
+        out if out.is_floating_point() else out.new_zeros([], dtype=torch.float64), start, end, count
+    )
 
 
 @rule("cat")

@@ -48,7 +48,7 @@ def resized(kind: Filter, smooths: bool, out: Tensor, x: Tensor, _: Value, align
         places = widened(x).new_ones([]) * torch.arange(count, device=x.device)
         centres = places * stride if aligns and not smooths else (places + 0.5) * stride - 0.5
         centres = centres.clamp_min(0) if kind is LINEAR and not smooths else centres
-        taps = weighted_taps(kind, centres, length, max(stride, 1) if smooths else None)
+        taps = weighted_taps(kind, centres, length, max(stride, 1) if smooths else None, x.dtype)
         neighbours = [widened(x.index_select(axis, indices)) for indices, _ in taps]
         if len(taps) == 2:
             # Inductor computes `a + (b - a) * weight`, so the difference may be rounded too.
@@ -59,15 +59,15 @@ def resized(kind: Filter, smooths: bool, out: Tensor, x: Tensor, _: Value, align
     return x
 
 
-def weighted_taps(kind: Filter, centres: Tensor, length: int, width: float | None) -> list[tuple[Tensor, Tensor]]:
-    """The indices and the weights of each neighbour. A smoothing filter is stretched to `width`, and normalised."""
+def weighted_taps(kind: Filter, centres: Tensor, length: int, width: float | None, dtype: torch.dtype) -> Value:
+    """The indices and the weights of each neighbour. A smoothing filter is stretched to `width`."""
     radius, below = math.ceil(kind.radius * (width or 1)), centres.floor().long()
-    indices = [below + offset for offset in range(1 - radius, radius + 1)]
-    weights = [kind.weight((centres - index).abs() / (width or 1)) for index in indices]
-    if width:
-        weights = [weight * ((index >= 0) & (index < length)) for index, weight in zip(indices, weights, strict=True)]
-        weights = list(torch.stack(weights) / torch.stack(weights).sum(0))
-    return [(index.clamp(0, length - 1), weight) for index, weight in zip(indices, weights, strict=True)]
+    offsets = along(torch.arange(1 - radius, radius + 1, device=centres.device), 0, 2)
+    indices, fractions = below + offsets, widened((centres - below).to(dtype))
+    weights = kind.weight((fractions - offsets).abs() / (width or 1))
+    weights = weights * ((indices >= 0) & (indices < length)) if width else weights
+    # Even weights that add up to 1 are divided by their sum. That leaves room for a kernel's other order of sums.
+    return list(zip(indices.clamp(0, length - 1), weights / weights.sum(0), strict=True))
 
 
 def backward(op: Value, out: Tensor, dy: Tensor, size: Value, input_size: Value, *args: Value) -> Value:

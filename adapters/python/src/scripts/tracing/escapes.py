@@ -3,14 +3,12 @@
 import contextlib
 import math
 import operator
-import random
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 
-from ..state import replaced
+from ..hooks import replaced
 from .graph import Argument, Node, Refusal
 from .recorder import Recorder
 
@@ -27,15 +25,7 @@ def watched(recorder: Recorder) -> Iterator[None]:
             stack.enter_context(replaced(torch.Tensor, name, printer(recorder, name)))
         for name in ["sqrt", "exp", "log"] if recorder.follows_values else []:
             stack.enter_context(replaced(math, name, tracked(name, getattr(math, name))))
-        before = generators()
         yield
-    if generators() != before:
-        raise Refusal("the code draws from Python's or NumPy's random numbers, which a reference cannot")
-
-
-def generators() -> Argument:
-    numpy = sys.modules.get("numpy.random")
-    return random.getstate(), numpy and [bytes(numpy.get_state()[1]), numpy.get_state()[2]]
 
 
 def reader(recorder: Recorder, name: str) -> Callable[..., Any]:
@@ -53,7 +43,9 @@ def reader(recorder: Recorder, name: str) -> Callable[..., Any]:
             with recorder.paused():
                 value = original(tensor, *args, **kwargs)
             if isinstance(value, float) and node.varies:
-                number = Number(value, Node("cast", node.reshape([]), torch.float64), recorder)
+                number = Number(
+                    value, Node("cast", node.reshape([]), torch.promote_types(tensor.dtype, torch.float32)), recorder
+                )
                 return value if name == "__float__" else number
             return value
 
@@ -71,7 +63,10 @@ def printer(recorder: Recorder, name: str) -> Callable[..., str]:
 
 
 class Number(float):
-    """A float that was read from a tensor. Where it is used again, the graph uses its node, with that node's error."""
+    """A float that was read from a tensor. Where it is used again, the graph uses its node, with that node's error.
+
+    Compiled code may keep such a number in an f32 tensor, so the node computes in f32 unless it came from f64.
+    """
 
     node: Node
     recorder: Recorder
@@ -94,7 +89,10 @@ def tracked(op: str, function: Callable[..., float], is_reflected: bool = False)
         if not all(isinstance(x, int | float) for x in operands):
             return NotImplemented
         value = function(*map(float, operands))
-        return Number(value, Node(op, *(x.node if isinstance(x, Number) else x for x in operands)), first.recorder)
+        nodes = [x.node if isinstance(x, Number) else x for x in operands]
+        if op == "pow" and operands[0] is not first:
+            nodes[0] = Node("cast_like", Node("full", nodes[0], [], torch.float64), first.node)
+        return Number(value, Node(op, *nodes), first.recorder)
 
     return apply
 

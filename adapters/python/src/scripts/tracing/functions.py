@@ -31,6 +31,9 @@ class FunctionWatcher(TorchFunctionMode):
         recorder, kwargs = self.recorder, kwargs or {}
         if function is F.one_hot:
             return self.one_hot(*args, **kwargs)
+        if function in (torch.tensor_split, torch.Tensor.tensor_split):
+            with recorder.operator("tensor_split"):
+                recorder.read_values(tensors_in([args[1:], kwargs]), "splits at positions that a tensor gives")
         out = function(*args, **kwargs)
         if function in DETACHING:
             recorder.detached[id(out)] = out

@@ -60,7 +60,7 @@ class Node:
         if values.numel() <= 1:
             value = values.item() if values.numel() else 0
             return Node("full", value, list(values.shape), values.dtype, shape=values.shape, dtype=values.dtype)
-        return Node("constant", values.clone(), shape=values.shape, dtype=values.dtype)
+        return Node("constant", values.to("cpu", copy=True), shape=values.shape, dtype=values.dtype)
 
     def reshape(self, shape: Sequence[int]) -> "Node":
         source = self.operands[0] if self.op == "reshape" and self.shape is not None else self

@@ -17,18 +17,18 @@ LAYERS = os.path.join(TORCH, "nn", "modules")
 
 @functools.cache
 def is_users(file: str) -> bool:
-    is_standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen")) and "-packages" not in file
+    is_standard = file.startswith((sysconfig.get_path("stdlib"), "<frozen", "<string>")) and "-packages" not in file
     return not (is_standard or file.startswith((OURS, TORCH)))
 
 
-def frames(until: FrameType) -> Iterator[FrameType]:
+def frames(until: FrameType | None) -> Iterator[FrameType]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame is not until:
         yield frame
         frame = frame.f_back
 
 
-def current_line(until: FrameType) -> str:
+def current_line(until: FrameType | None) -> str:
     """The innermost line outside PyTorch. If there is none, as for a plain `nn.Linear`, it is that of the layer."""
     found = next((frame for frame in frames(until) if is_users(frame.f_code.co_filename)), None)
     found = found or next((frame for frame in frames(until) if frame.f_code.co_filename.startswith(LAYERS)), None)

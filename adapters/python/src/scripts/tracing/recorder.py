@@ -29,6 +29,8 @@ class Recorder(TorchDispatchMode):
     If `follows_values`, the graph only has to hold for the present inputs, so the code may read their values.
     """
 
+    supports_higher_order_operators = True
+
     def __init__(self, entry: FrameType, follows_values: bool) -> None:
         super().__init__()
         self.entry, self.follows_values, self.memory = entry, follows_values, Memory(follows_values)
@@ -58,6 +60,8 @@ class Recorder(TorchDispatchMode):
         self, op: OpOverload, types: Argument, args: Argument = (), kwargs: dict[str, Any] | None = None
     ) -> Argument:
         with self.operator(op.name().partition(".")[0]):
+            if not isinstance(op, OpOverload):
+                raise Refusal(f"{Node.current_line}: tensor-parity lacks the operator `{op.name()}`")
             if rules.is_composite(op):
                 with self:
                     return op._op_dk(rules.COMPOSITE, *args, **kwargs or {})

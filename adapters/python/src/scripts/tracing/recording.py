@@ -1,22 +1,62 @@
 """Traces one call, and writes its graph for the Rust side."""
 
 import contextlib
+import itertools
+import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from ..call import Call, as_result, results_in
+from ..call import Call, as_result, results_by_path
 from ..labels import labelled
-from ..torch_tensors import save_tensors
+from ..torch_tensors import save_tensors, to_saved
 from . import escapes
 from .functions import FunctionWatcher
 from .graph import Argument, Node, Refusal, needed_by, to_json
 from .memory import why_unsupported
-from .recorder import Recorder, as_real
+from .recorder import Recorder, as_real, is_alias
+
+
+@dataclass
+class Graph:
+    """What function/import.rs reads."""
+
+    description: dict[str, Any]
+    tensors: dict[str, torch.Tensor]
+
+    def save(self, folder: Path) -> None:
+        (folder / "graph.json").write_text(json.dumps(self.description))
+        save_tensors(folder / "graph.safetensors", self.tensors)
+
+    def steps(self) -> Iterator[tuple[object, str]]:
+        """What each node does, and its line."""
+        for node in self.description["nodes"]:
+            values = to_saved(self.tensors[node["arguments"][0]]) if node["op"] == "constant" else None
+            yield (node["op"], node["arguments"], values), node["line"]
+
+
+def first_difference(a: Graph, b: Graph) -> str:
+    """The line of the first operation that differs, or nothing."""
+    pairs = itertools.zip_longest(a.steps(), b.steps(), fillvalue=(None, ""))
+    return next((line or other_line for (step, line), (other, other_line) in pairs if step != other), "")
+
+
+class Links(NamedTuple):
+    """How a result is tied to the call's inputs."""
+
+    has_gradient: bool
+    # The inputs whose memory it shares.
+    shared: set[str]
+
+    @staticmethod
+    def of(result: Argument, inputs: dict[str, torch.Tensor]) -> "Links":
+        if not isinstance(result, torch.Tensor) or not result.numel():
+            return Links(False, set())
+        return Links(result.requires_grad, {name for name, x in inputs.items() if is_alias(result, x)})
 
 
 @dataclass
@@ -28,6 +68,9 @@ class Recording:
     afterwards: dict[str, tuple[Node, torch.Tensor]]
     labels: dict[str, Node]
     followed: list[str]
+    # For each result, where it is in the returned value, and its links.
+    paths: list[str]
+    links: list[Links]
 
     def changed(self) -> list[str]:
         """The tensors that the call has changed, or has stored where its caller can reach them."""
@@ -38,21 +81,22 @@ class Recording:
         needed = set(needed_by(outputs))
         return [name for name, (node, _) in self.inputs.items() if node in needed]
 
-    def save(self, path: Path, outputs: Sequence[Node], weights: Sequence[str]) -> dict[str, Any]:
-        """Saves the values of constants and of the inputs `weights` in `path`, and returns the graph."""
+    def graph(self, outputs: Sequence[Node], weights: Sequence[str], changed: Sequence[str]) -> Graph:
+        """The graph has the values of the inputs `weights`, and the final values of the inputs `changed`."""
+        finals = [self.afterwards[name][0] for name in changed]
         if unwritten := next((node.unwritten for node in outputs if node.unwritten), ""):
             raise Refusal(unwritten)
-        nodes = needed_by([*outputs, *(self.inputs[name][0] for name in weights)])
+        nodes = needed_by([*outputs, *finals, *(self.inputs[name][0] for name in weights)])
         tensors = {f"input {name}": self.inputs[name][1] for name in weights}
-        encoded = to_json(nodes, tensors)
-        save_tensors(path, tensors)
         positions = {node: position for position, node in enumerate(nodes)}
-        return {
-            "nodes": encoded,
+        description = {
+            "nodes": to_json(nodes, tensors),
             "outputs": [positions[node] for node in outputs],
+            "paths": self.paths,
             "labels": [(label, node.name) for label, node in self.labels.items() if node in positions],
-            "changed": self.changed(),
+            "changed": [(name, positions[node]) for name, node in zip(changed, finals, strict=True)],
         }
+        return Graph(description, tensors)
 
 
 def record(call: Call, inputs: dict[str, torch.Tensor], follows_values: bool) -> Recording:
@@ -83,13 +127,14 @@ def record(call: Call, inputs: dict[str, torch.Tensor], follows_values: bool) ->
             return Node.constant(tensor), tensor
         if value not in recorder.numbers:
             raise Refusal("it returns a number that Python has computed from a tensor's value")
-        return recorder.numbers[value], tensor
+        return Node("cast", recorder.numbers[value], torch.float64), tensor
 
-    results = [final(value) for value in results_in(returned, has_numbers=follows_values)]
+    values = results_by_path(returned, has_numbers=follows_values)
+    results, links = [final(x) for x in values.values()], [Links.of(x, inputs) for x in values.values()]
     # An input keeps its name here, even if the call reaches it by another.
     others = {name: x for name, x in call.tensors().items() if not any(x is given for given in inputs.values())}
     afterwards = {name: final(x) for name, x in (inputs | others).items() if x.numel() and not why_unsupported(x)}
-    return Recording(declared, results, afterwards, labels, list(recorder.followed))
+    return Recording(declared, results, afterwards, labels, list(recorder.followed), list(values), links)
 
 
 def declare(recorder: Recorder, name: str, given: torch.Tensor) -> tuple[Node, torch.Tensor]:

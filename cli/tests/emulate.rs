@@ -1,0 +1,54 @@
+//! Runs `cargo parity emulate` as a user does.
+
+use std::path::Path;
+use std::process::Command;
+
+/// Runs a program, and checks the exit code and that the output has each phrase.
+#[track_caller]
+fn emulate(folder: &Path, words: &[&str], code: i32, phrases: &[&str]) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_cargo-parity"));
+    let output =
+        command.current_dir(folder).args(["parity", "emulate"]).args(words).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    assert!(
+        output.status.code() == Some(code) && phrases.iter().all(|phrase| text.contains(phrase)),
+        "{}: {text}",
+        output.status
+    );
+}
+
+#[test]
+fn a_program_runs_with_its_runtime_linked_in_or_loaded() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |words: &[&str], code, phrases: &[&str]| emulate(folder.path(), words, code, phrases);
+    std::fs::write(folder.path().join("sum.cu"), include_str!("scripts/sum.cu")).unwrap();
+    for runtime in ["-cudart static", "-cudart none -l:libcudart.so.13"] {
+        let build = format!("nvcc sum.cu -o sum {runtime} && ./sum right");
+        run(&["sh", "-c", &build], 0, &["the sum is 2000", "1  sum", "Findings: 0."]);
+        run(&["./sum", "race"], 1, &["a race", "sum.cu:13", "the kernel failed"]);
+        run(&["./sum", "overrun"], 1, &["out of bounds: byte 4000", "sum.cu:11"]);
+        run(&["--json", "./sum", "freed"], 1, &["in no buffer", "\"exit_code\": 1"]);
+        run(&["./sum", "array"], 2, &["lacks `cudaMallocArray`"]);
+    }
+    run(&["sh", "-c", "nvcc sum.cu -o sum && strip sum && ./sum right"], 2, &["-cudart shared"]);
+}
+
+#[test]
+fn a_program_that_runs_no_kernel_is_no_success() {
+    emulate(Path::new("."), &["true"], 2, &["nothing was checked"]);
+    emulate(Path::new("."), &["false"], 1, &["The program failed"]);
+    emulate(Path::new("."), &["./absent"], 2, &["cannot run `./absent`"]);
+}
+
+#[test]
+#[ignore = "needs Python with torch, triton and pytest"]
+fn pytest_goes_on_after_a_fault() {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name, text| std::fs::write(folder.path().join(name), text).unwrap();
+    write("kernels.py", include_str!("../../adapters/python/tests/triton/kernels.py"));
+    write("test_softmax.py", include_str!("scripts/test_softmax.py"));
+    let python = tensor_parity::adapter::python();
+    let phrases =
+        ["1 failed, 2 passed", "of `x_ptr`", "ran on the CPU", "_softmax", "Findings: 1."];
+    emulate(folder.path(), &[python.to_str().unwrap(), "-m", "pytest"], 1, &phrases);
+}
