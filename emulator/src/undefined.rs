@@ -9,7 +9,7 @@ use crate::job::{Fault, Filler, UndefinedValue};
 
 /// The other values that undefined bits are given: a large number in every float type, its
 /// negative, and zero.
-const OTHER_PATTERNS: [u16; 3] = [0x7b7b, 0xfb7b, 0];
+pub(crate) const OTHER_PATTERNS: [u16; 3] = [0x7b7b, 0xfb7b, 0];
 
 /// The most instructions that get a run of their own, to find the one whose undefined value matters.
 const MAX_SUSPECTS: usize = 32;

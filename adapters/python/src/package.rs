@@ -1,5 +1,6 @@
 //! Installs the Python package in `scripts/` for a Python process, and starts that process.
 
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs, io};
 use tempfile::TempDir;
@@ -37,6 +38,10 @@ pub(crate) fn command(module: &str) -> Result<(Command, TempDir), Error> {
          from {NAME}.{module} import main; main()"
     );
     let mut command = Command::new(python());
+    // As in an activated environment, so that PyTorch finds its tools, such as `ninja`.
+    if let Some(tools) = python().parent().filter(|folder| folder.is_absolute()) {
+        prepend(&mut command, "PATH", tools)?;
+    }
     command.args(["-u", "-c", &start]).arg(folder.path());
     Ok((command, folder))
 }
@@ -47,11 +52,14 @@ pub fn hook_python(command: &mut Command) -> Result<TempDir, Error> {
     let folder = install(&format!("{NAME}_hooks")).map_err(unwritable)?;
     let start = include_str!("scripts/emulated/sitecustomize.py");
     fs::write(folder.path().join("sitecustomize.py"), start).map_err(unwritable)?;
-    let inherited = env::var_os("PYTHONPATH").filter(|path| !path.is_empty());
-    let folders =
-        [folder.path().into()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
-    command.env("PYTHONPATH", env::join_paths(folders).map_err(Error::new)?);
-    Ok(folder)
+    prepend(command, "PYTHONPATH", folder.path()).map(|()| folder)
+}
+
+fn prepend(command: &mut Command, variable: &str, folder: &Path) -> Result<(), Error> {
+    let inherited = env::var_os(variable).filter(|path| !path.is_empty());
+    let folders = [folder.into()].into_iter().chain(inherited.iter().flat_map(env::split_paths));
+    command.env(variable, env::join_paths(folders).map_err(Error::new)?);
+    Ok(())
 }
 
 fn install(name: &str) -> io::Result<TempDir> {

@@ -53,7 +53,7 @@ export!(cuGetExportTable: () {
     let places = Vec::from_iter(places);
     let outside = Vec::from_iter(places.iter().skip_while(|(file, _)| *file == places[0].0));
     let file = outside.first().map_or("", |(file, _)| file);
-    let function = outside.iter().take_while(|place| place.0 == file).last().map_or("", |(_, symbol)| symbol);
+    let function = outside.iter().rfind(|place| place.0 == file).map_or("", |(_, symbol)| symbol);
     if ["libnvrtc", "libnvJitLink"].iter().any(|compiler| file.starts_with(compiler)) {
         // The compilers only look for the driver's cache.
         NOT_SUPPORTED

@@ -84,6 +84,10 @@ impl<'a> Context<'a, '_> {
         self.for_each_part(&request, Direction::Read, |this, region, part| {
             let address = |lanes| request.addresses[lanes::first(lanes)];
             let unwritten = match region {
+                Region::Global(buffer) if this.racy_lanes(part) != 0 => {
+                    this.load_with_racy_lanes(buffer, &request, part, into)?;
+                    0
+                }
                 Region::Global(buffer) => {
                     let written = buffer.load(part, &observer!(this, request), into)?;
                     if written != 0 && request.is_read_only {
@@ -111,6 +115,36 @@ impl<'a> Context<'a, '_> {
             }
             Ok(())
         })
+    }
+
+    #[inline]
+    fn racy_lanes(&self, part: &Part) -> Mask {
+        self.grid.racy_reads.lanes(self.site, self.warp.index) & part.lanes
+    }
+
+    #[cold]
+    fn load_with_racy_lanes(
+        &self,
+        buffer: &Allocation,
+        request: &Request<'_>,
+        part: &Part,
+        into: &mut Payload,
+    ) -> Checked<()> {
+        let racy = self.racy_lanes(part);
+        if racy != part.lanes {
+            buffer.load(
+                &Part { lanes: part.lanes & !racy, ..*part },
+                &observer!(self, request),
+                into,
+            )?;
+        }
+        match self.grid.racy_reads.pattern(self.site) {
+            Some(pattern) => lanes::each(racy).for_each(|lane| {
+                into.set(lane, (u128::MAX / 0xffff * u128::from(pattern)) >> (128 - 8 * part.size))
+            }),
+            None => buffer.load_unrecorded(&Part { lanes: racy, ..*part }, into)?,
+        }
+        Ok(())
     }
 
     /// Tries the quick way for a plain load from the block's own shared memory. If this returns

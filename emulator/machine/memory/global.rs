@@ -5,7 +5,7 @@
 //! with a history for that buffer.
 
 use super::payload::with_size;
-use super::{Checked, Part, Payload, Violation, race};
+use super::{Checked, Part, Payload, Violation, little_endian, race};
 use crate::job::{Buffer, Fault, Role};
 use crate::lanes;
 use crate::races::{Access, History, Observer, PAGE};
@@ -290,6 +290,19 @@ impl Allocation {
             Ok(())
         })?;
         Ok(written)
+    }
+
+    /// Reads for some lanes, with no check and no record.
+    pub fn load_unrecorded(&self, part: &Part, into: &mut Payload) -> Checked<()> {
+        if let Some(bytes) = self.read_only() {
+            lanes::each(part.lanes)
+                .for_each(|lane| into.set(lane, little_endian(&bytes[part.bytes(lane)])));
+            return Ok(());
+        }
+        self.for_each_lane(part, |lane, _, page, range| {
+            into.set(lane, little_endian(&page[range]));
+            Ok(())
+        })
     }
 
     /// Writes for some lanes. Returns true if that changed anything. If the buffer has no history,

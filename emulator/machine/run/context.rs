@@ -1,5 +1,6 @@
 //! What an instruction can see and change while it executes.
 
+use super::doubts::RacyRead;
 use super::{Block, Cluster, Grid, Warp};
 use crate::job::{Fault, Filler, UndefinedValue};
 use crate::memory::Allocation;
@@ -15,12 +16,26 @@ pub struct Context<'a, 'b> {
 /// Why an instruction did not complete.
 pub enum Stop {
     Fault(Box<Fault>),
+    /// A race that is a fault only if the value that was read matters.
+    RacyRead(Box<RacyRead>),
     /// A deadlock or a timeout. Unlike a fault, it is not found again on a single thread.
     Hang(Box<Fault>),
     /// The instruction has done nothing, and runs again when its cluster has the turn.
     NeedsTurn,
     /// The launch has to start again, with a history for the buffer at this address.
     NeedsHistory(u64),
+}
+
+impl Stop {
+    pub(super) fn into_fault(self) -> Fault {
+        match self {
+            Self::Fault(fault) | Self::Hang(fault) => *fault,
+            Self::RacyRead(read) => read.fault,
+            Self::NeedsTurn | Self::NeedsHistory(_) => {
+                unreachable!("a run deals with these itself")
+            }
+        }
+    }
 }
 
 impl Context<'_, '_> {

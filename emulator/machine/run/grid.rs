@@ -6,6 +6,7 @@
 //! number of threads, and a block that waits for another block makes progress.
 
 use super::cluster::{Resident, Status};
+use super::doubts::RacyReads;
 use super::{Card, Device, KernelLaunch, Stop};
 use crate::job::{Fault, Filler, Settings, UndefinedValue};
 use crate::lanes::{self, Row, WARP};
@@ -29,6 +30,7 @@ pub struct Grid<'a> {
     pub settings: Settings,
     pub filler: Filler,
     pub memory: &'a GlobalMemory,
+    pub racy_reads: &'a RacyReads,
     pub launch: &'a KernelLaunch<'a>,
     pub kernel: &'a Kernel,
     /// The number of blocks in a cluster, along each axis and in all.
@@ -94,6 +96,7 @@ impl<'a> Grid<'a> {
             settings: device.settings,
             filler: device.filler,
             memory: &device.memory,
+            racy_reads: &device.racy_reads,
             launch,
             kernel: launch.kernel,
             cluster_shape,

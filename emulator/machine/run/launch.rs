@@ -1,10 +1,10 @@
 //! The emulated device, and the checks that a launch has to pass before it starts.
 
+use super::doubts::RacyReads;
 use super::{Card, Findings, Grid, Stop};
 use crate::job::{Buffer, Fault, Filler, Role, Settings};
 use crate::link::{Kernel, LoadedModule};
 use crate::memory::{GlobalMemory, PARAMETERS};
-use crate::undefined;
 
 pub struct Device {
     pub card: Card,
@@ -13,9 +13,10 @@ pub struct Device {
     pub memory: GlobalMemory,
     /// What the launches so far have noticed.
     pub findings: Findings,
-    /// True if undefined values must not change what any launch writes. Otherwise the client checks
-    /// that they do not change a job's results.
+    /// True if each launch is judged alone, by whether its doubtful reads change what it writes. In a
+    /// job, the client checks that undefined values do not change the results, and every race is a fault.
     pub checks_each_launch: bool,
+    pub racy_reads: RacyReads,
 }
 
 /// The sizes of a launch.
@@ -40,6 +41,13 @@ pub struct KernelLaunch<'a> {
     pub is_cooperative: bool,
 }
 
+/// A launch that has passed its checks.
+pub(super) struct Prepared<'a> {
+    launch: KernelLaunch<'a>,
+    arguments: Vec<u8>,
+    workspace: u64,
+}
+
 impl Device {
     pub fn new(settings: Settings, filler: Filler) -> Result<Self, Fault> {
         let card = Card::new(&settings)?;
@@ -50,6 +58,7 @@ impl Device {
             memory: GlobalMemory::default(),
             findings: Findings::default(),
             checks_each_launch: false,
+            racy_reads: RacyReads::default(),
         })
     }
 
@@ -76,54 +85,35 @@ impl Device {
         let workspace =
             launch.is_cooperative.then(|| self.memory.allocate(workspace)).transpose()?;
 
-        let findings = self.run_checked(&launch, &arguments, workspace.unwrap_or(0));
+        let prepared = Prepared { launch, arguments, workspace: workspace.unwrap_or(0) };
+        let findings = match self.checks_each_launch {
+            true => self.run_with_doubts(&prepared),
+            false => self.run(&prepared).map_err(Stop::into_fault),
+        };
         self.memory.end_launch(findings.is_err());
         workspace.and_then(|address| self.memory.remove(address));
         self.findings.append(findings?);
         Ok(())
     }
 
-    fn run_checked(
-        &mut self,
-        launch: &KernelLaunch<'_>,
-        arguments: &[u8],
-        workspace: u64,
-    ) -> Result<Findings, Fault> {
-        let findings = self.run(launch, arguments, workspace)?;
-        if !self.checks_each_launch || findings.undefined.is_empty() {
-            return Ok(findings);
-        }
-        let (filler, changes) = (self.filler, self.memory.digest_of_changes());
-        let checked = undefined::check(&findings.undefined, |other| {
-            self.filler = other;
-            self.run(launch, arguments, workspace).is_err()
-                || self.memory.digest_of_changes() != changes
-        });
-        self.filler = filler;
-        checked.and_then(|()| self.run(launch, arguments, workspace))
-    }
-
     /// Takes back any earlier run of the launch, and runs it. Its history stays until `end_launch`.
-    fn run(
+    pub(super) fn run(
         &mut self,
-        launch: &KernelLaunch<'_>,
-        arguments: &[u8],
-        workspace: u64,
-    ) -> Result<Findings, Fault> {
+        Prepared { launch, arguments, workspace }: &Prepared<'_>,
+    ) -> Result<Findings, Stop> {
         let (mut written, mut threads, mut first_fault) = (vec![], self.settings.threads, None);
         loop {
             self.memory.end_launch(true);
             let buffers = written.iter().filter_map(|&address| self.memory.nearest(address));
             buffers.for_each(|buffer| _ = buffer.settle_history(true));
-            match Grid::new(self, launch, arguments, workspace).run(threads) {
+            match Grid::new(self, launch, arguments, *workspace).run(threads) {
                 Ok(findings) => return first_fault.map_or(Ok(findings), Err),
                 Err(Stop::NeedsHistory(address)) => written.push(address),
                 // Which fault is met first depends on the host's threads, unless there is only one.
-                Err(Stop::Fault(fault)) if threads > 1 => {
-                    (threads, first_fault) = (1, Some(*fault))
+                Err(fault @ (Stop::Fault(_) | Stop::RacyRead(_))) if threads > 1 => {
+                    (threads, first_fault) = (1, Some(fault))
                 }
-                Err(Stop::Fault(fault) | Stop::Hang(fault)) => return Err(*fault),
-                Err(Stop::NeedsTurn) => unreachable!("a cluster keeps this to itself"),
+                Err(stop) => return Err(stop),
             }
         }
     }

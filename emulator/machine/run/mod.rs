@@ -7,6 +7,7 @@ mod card;
 mod cluster;
 mod collective;
 mod context;
+mod doubts;
 mod grid;
 mod launch;
 mod report;

@@ -1,6 +1,7 @@
 //! The wording of faults: which thread, at which source line, reached which element.
 
 use super::cluster::Resident;
+use super::doubts::RacyRead;
 use super::grid::unravel;
 use super::warp::{Path, PathState};
 use super::{Context, Grid, Stop, Warp};
@@ -188,7 +189,24 @@ impl Context<'_, '_> {
             self.grid.describe_access(earlier, conflict.was_write),
             self.grid.describe_access(later, is_write),
         );
-        Stop::Fault(Fault::memory(message).into())
+        let (fault, read, write) = match is_write {
+            true => (Fault::memory(message), earlier, later),
+            false => (Fault::memory(message), later, earlier),
+        };
+        let is_plain_read = is_write != conflict.was_write
+            && read.agent.is_thread()
+            && read.strength == Strength::Plain;
+        let is_doubtful =
+            is_plain_read && read.block == write.block && SHARED.offset(address).is_none();
+        let Some(warp) = read.agent.warp().filter(|_| is_doubtful) else {
+            return Stop::Fault(fault.into());
+        };
+        // Spare threads come in whole warps, except in the warp of the thread that writes.
+        let lanes = if read.agent == write.agent { 1 << read.lane } else { lanes::ALL };
+        match self.grid.racy_reads.lanes(read.site, warp) & lanes == lanes {
+            true => Stop::Fault(fault.into()),
+            false => Stop::RacyRead(RacyRead { site: read.site, warp, lanes, fault }.into()),
+        }
     }
 
     pub fn missing_proxy_fence(&self, lane: usize, address: u64, write: &Access) -> Stop {

@@ -1,12 +1,16 @@
 //! Traces the samples of PyTorch's own operator tests, and judges eager PyTorch by the result.
 //!
-//! `cargo test -p tensor-parity-python --test operators -- [PART OF A NAME]...` takes at most `SAMPLES`
+//! `cargo test -p tensor-parity-python --test operators -- [PART OF <NAME>]...` takes at most `SAMPLES`
 //! samples of each entry and dtype, or all of them. It fails for a disagreement, unless it is
 //! [`KNOWN`], or is in an entry of [`IN_16_BITS`] and goes away if the kernel is allowed to compute in bf16.
+//!
+//! With `KERNEL=inductor` or `KERNEL=flag_gems`, it judges Inductor's CUDA code or FlagGems' Triton kernels
+//! instead. With no GPU, put `cargo parity emulate` before `cargo test`. `EVERY=5` takes every fifth sample.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::process::{Command, ExitCode};
+use tensor_parity::__suite::{Event, Session};
 use tensor_parity::adapter;
 use tensor_parity::prelude::*;
 use tensor_parity_python::Function;
@@ -29,6 +33,9 @@ struct Tally {
     inconclusive: usize,
     in_16_bits: usize,
     known: usize,
+    /// The refusals that came from the code under test, and not from the trace.
+    not_run: usize,
+    launches: usize,
     disagreements: Vec<String>,
     refusals: Vec<String>,
 }
@@ -43,7 +50,9 @@ fn main() -> Result<ExitCode, Box<dyn std::error::Error>> {
         serde_json::from_slice(&std::fs::read(folder.path().join("index.json"))?)?;
 
     let mut tallies = BTreeMap::<&str, Tally>::new();
-    for (at, sample) in samples.iter().enumerate() {
+    for (at, sample) in
+        samples.iter().enumerate().step_by(std::env::var("EVERY").map_or(Ok(1), |n| n.parse())?)
+    {
         let (tally, label) =
             (tallies.entry(&sample.0).or_default(), format!("{} {}", sample.1, sample.2));
         if let Err(error) =
@@ -61,13 +70,23 @@ fn judge(
     label: &str,
     tally: &mut Tally,
 ) -> Result<(), Error> {
-    let function = Function::new(SAMPLES, format!("operator({name:?}, {dtype:?}, {number})"));
+    let expression = format!("operator({name:?}, {dtype:?}, {number})");
+    let function = Function::new(SAMPLES, &expression);
     let case = adapter::trace(|g| {
         let load = |at: usize| HostTensor::load_named(tensors, &at.to_string());
         let input = |at| Ok(g.input(&format!("x{at}"), load(at)?));
         function.trace(g, &(0..*count).map(input).collect::<Result<Vec<_>, Error>>()?)
     })?;
-    let outputs = case.outputs_of(&function)?;
+    let kernel = match std::env::var("KERNEL").as_deref() {
+        Ok("inductor") => function.compiled().cuda(),
+        Ok("flag_gems") => Function::new(SAMPLES, format!("with_flag_gems({expression})")).cuda(),
+        _ => function,
+    };
+    let mut session = Session::inherited().ok();
+    let outputs = case.outputs_of(&kernel).inspect_err(|_| tally.not_run += 1)?;
+    let events =
+        session.iter_mut().flat_map(|session| session.events().expect("the session lasts"));
+    tally.launches += events.filter(|event| matches!(event, Event::Launch(_))).count();
     let is_in_16_bits = || {
         let verdict =
             || case.judge_by(&outputs, &rule!(accumulate = bf16, precision = bf16)).verdict();
@@ -111,6 +130,11 @@ fn summarise(entries: usize, tallies: &BTreeMap<&str, Tally>) -> ExitCode {
         total(|tally| tally.known),
         total(|tally| tally.disagreements.len()),
         total(|tally| tally.refusals.len()),
+    );
+    println!(
+        "{} entries have run emulated kernels, and {} traced samples have failed to run",
+        total(|tally| (tally.launches > 0).into()),
+        total(|tally| tally.not_run),
     );
     if total(|tally| tally.disagreements.len()) == 0 {
         ExitCode::SUCCESS

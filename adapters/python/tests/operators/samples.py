@@ -45,6 +45,18 @@ def operator(name, dtype, number):
     return call
 
 
+@functools.cache
+def enable_flag_gems():
+    import flag_gems
+
+    flag_gems.enable()
+
+
+def with_flag_gems(function):
+    enable_flag_gems()
+    return function
+
+
 def save_all(folder, wanted, most):
     """Saves the tensors of at most `most` samples of each entry, and lists the samples in `index.json`."""
     from safetensors.torch import save_file
@@ -52,7 +64,7 @@ def save_all(folder, wanted, most):
     index = []
     for name, entry in ENTRIES.items():
         for dtype in (key for key in DTYPES if DTYPES[key] in entry.supported_dtypes("cpu")):
-            count = len(samples(name, dtype)) if any(part in name for part in wanted or [""]) else 0
+            count = len(samples(name, dtype)) if any(part in f"<{name}>" for part in wanted or [""]) else 0
             for number in sorted({count * at // most for at in range(most)} if count > most else range(count)):
                 leaves, _, positions = parts(name, dtype, number)
                 tensors = [leaves[at].detach().clone(memory_format=torch.contiguous_format) for at in positions]

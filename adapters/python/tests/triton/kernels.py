@@ -74,3 +74,17 @@ def reverse(x, fault=""):
     y = torch.empty_like(x)
     reverse_kernel[(1,)](x, torch.empty_like(x), y, len(x), fault)
     return y
+
+
+@triton.jit
+def scale_kernel(x_ptr, factor_ptr, size: tl.constexpr, FAULT: tl.constexpr):
+    """There are more threads than elements, so some load a copy while its owner stores."""
+    places = tl.arange(0, size)
+    factor = tl.load(x_ptr if FAULT == "race" else factor_ptr)
+    tl.store(x_ptr + places, tl.load(x_ptr + places) * factor)
+
+
+def scale_by_first(x, fault=""):
+    y = x.clone()
+    scale_kernel[(1,)](y, x, len(y), fault)
+    return y

@@ -62,6 +62,16 @@ fn linear_and_norm(g: &Graph) -> Expr {
     g.randn("x", [7, 33]).matmul(g.randn("w", [33, 65])).gelu().layer_norm(None, None, 1e-5)
 }
 
+#[ignore = "needs Python with torch and triton"]
+#[parity_test(variants(), cuda_backends(
+    right = kernel("scale_by_first"),
+    racing(should_fail = memory) = kernel("lambda x: scale_by_first(x, 'race')"),
+))]
+fn in_place(g: &Graph, #[values(8, 64)] size: usize) -> Expr {
+    let x = g.randn("x", [size]);
+    x * x.narrow(0, 0, 1)
+}
+
 #[test]
 #[ignore = "needs Python with torch and triton"]
 fn reports_name_the_line_the_configuration_and_what_ran_on_the_cpu() {

@@ -11,6 +11,11 @@ def is_active() -> bool:
     return "PARITY_EMULATOR_SESSION" in os.environ
 
 
+def logs_operators() -> bool:
+    """False while a call is traced, since the tracer runs operators of its own."""
+    return not getattr(sys, "tensor_parity_traces", False)
+
+
 def install() -> None:
     """Nothing is imported until the program itself does so. Only one copy of this package installs its hooks."""
     if vars(sys).setdefault("tensor_parity_hooks", install) is not install:

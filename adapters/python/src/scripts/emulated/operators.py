@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import torch
 from torch._ops import OpOverload
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from ..hooks import Object
-from . import library
+from . import library, logs_operators
 
 # These have CUDA versions that launch no kernel.
 NATIVE = set(
@@ -57,7 +57,7 @@ def run(name: str, *args: Object, **kwargs: Object) -> Object:
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
         )
-    if name != "copy_" or all(x.is_cuda for x in tensors):
+    if logs_operators() and (name != "copy_" or all(x.is_cuda for x in tensors)):
         library.ran_on_cpu(name.partition(".")[0].encode())
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU") or widens(name, args):
         return decomposed(op, args, kwargs)
@@ -74,13 +74,23 @@ def run(name: str, *args: Object, **kwargs: Object) -> Object:
         return twins.get(id(value), value)
 
     with random_state_for(op, [args, kwargs]), torch._C._DisableAutocast():
-        results = op(*tree_map(moved, args), **tree_map(moved, kwargs))
+        results = accepting(op, args)(*tree_map(moved, args), **tree_map(moved, kwargs))
+    if "convolution" in name and not torch.backends.cudnn.enabled:
+        # Only cuDNN keeps the channels last, and Inductor relies on that.
+        results = tree_map_only(torch.Tensor, torch.Tensor.contiguous, results)
     for out in (out for out in outputs if id(out) in twins):
         if out.shape != twins[id(out)].shape:
             out.resize_(0).resize_(twins[id(out)].shape)
         on_host(out).copy_(twins[id(out)])
     originals = {id(twins.get(id(x), x)): x for x in tensors}
     return tree_map(lambda value: originals[id(value)] if id(value) in originals else on_device(value), results)
+
+
+def accepting(op: OpOverload, args: Object) -> Object:
+    """The dispatcher gives a number where PyTorch had wrapped one in a tensor, which another overload takes."""
+    pairs = zip(op._schema.arguments, args, strict=False)
+    is_unwrapped = (str(parameter.type) == "Tensor" and isinstance(x, int | float | complex) for parameter, x in pairs)
+    return op.overloadpacket if any(is_unwrapped) else op
 
 
 def widens(name: str, args: Object) -> bool:

@@ -1,6 +1,7 @@
 """Sees each call of something that `torch.compile` has returned."""
 
 import contextlib
+import copy
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -72,13 +73,14 @@ class Interceptor:
             decorator = original(*args, **kwargs)
             return decorator if is_called_by_pytorch() else lambda model: self.observed(model, decorator(model))
 
-        def restore(original: Function, module: Object, state: Object) -> None:
+        def deep_copy(module: Object, copies: Object) -> Object:
             """A copy of a compiled module makes its `forward` anew."""
-            original(module, state)
-            self.observed(module._orig_mod, module)
+            make, parts = module.__reduce__()
+            inner, context = copy.deepcopy(parts, copies)
+            return self.observed(inner, make(inner, context))
 
         wrap(dynamo, "optimize", optimize)
-        wrap(dynamo.eval_frame.OptimizedModule, "__setstate__", restore)
+        dynamo.eval_frame.OptimizedModule.__deepcopy__ = deep_copy
 
     def observed(self, function: Object, compiled: Object) -> Object:
         if isinstance(compiled, torch.nn.Module):

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import io
+import sys
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ import torch
 from torch.utils._pytree import tree_any, tree_map
 
 from ..call import Call, results_in
-from ..hooks import Object
+from ..hooks import Object, replaced
 from ..state import random_state_preserved
 from ..tracing.graph import Refusal
 from ..tracing.recorder import as_real
@@ -81,5 +82,5 @@ def reference(script_call: ScriptCall, values: dict[str, torch.Tensor]) -> Recor
     for name, value in script_call.call.objects().items():
         if isinstance(value, Iterator) and not isinstance(value, io.IOBase):
             raise Refusal(f"it can reach the iterator `{name}`, which a second run would use up")
-    with repeated(script_call, values) as call:
+    with repeated(script_call, values) as call, replaced(sys, "tensor_parity_traces", True):
         return record(call, call.tensors(), follows_values=True)

@@ -42,7 +42,7 @@ def reader(recorder: Recorder, name: str) -> Callable[..., Any]:
             node = recorder.read(tensor)
             with recorder.paused():
                 value = original(tensor, *args, **kwargs)
-            if isinstance(value, float) and node.varies:
+            if isinstance(value, float) and recorder.follows_values:
                 number = Number(
                     value, Node("cast", node.reshape([]), torch.promote_types(tensor.dtype, torch.float32)), recorder
                 )
