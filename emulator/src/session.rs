@@ -5,7 +5,8 @@ use crate::wire::Wire;
 use crate::{LIBRARY, Settings};
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, iter};
@@ -29,6 +30,12 @@ impl Session {
         DRIVER
             .iter()
             .try_for_each(|name| std::os::unix::fs::symlink(LIBRARY, folder.join(name)))?;
+        let mut tool = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(0o700)
+            .open(folder.join("nvidia-smi"))?;
+        tool.write_all(include_bytes!("nvidia-smi.sh"))?;
         File::create(folder.join(events::LOG))?;
         let session = Self { folder: folder.into(), position: 0 };
         session.write(settings).map(|()| session)
@@ -40,9 +47,9 @@ impl Session {
         Ok(Self { position: folder.join(events::LOG).metadata()?.len(), folder })
     }
 
-    /// Makes a command and its children use the emulator for CUDA. They look for any other library in
+    /// Makes a command and its children use the emulator for CUDA. They look in the folders `tools` and
     /// `libraries` last.
-    pub fn apply(&self, command: &mut Command, libraries: &[PathBuf]) {
+    pub fn apply(&self, command: &mut Command, tools: &[PathBuf], libraries: &[PathBuf]) {
         let joined = |first: OsString, variable: &str, last: &[PathBuf]| {
             let inherited = env::var_os(variable).filter(|value| !value.is_empty());
             let parts = iter::once(first).chain(inherited).chain(last.iter().map(Into::into));
@@ -51,8 +58,10 @@ impl Session {
         command.env(events::VARIABLE, &self.folder).env("TRITON_LIBCUDA_PATH", &self.folder);
         // A preloaded library comes before a program's own copy of the runtime.
         command.env("LD_PRELOAD", joined(DRIVER[0].into(), "LD_PRELOAD", &[]));
-        for variable in ["LD_LIBRARY_PATH", "LIBRARY_PATH"] {
-            command.env(variable, joined(self.folder.clone().into(), variable, libraries));
+        for (variable, last) in
+            [("PATH", tools), ("LD_LIBRARY_PATH", libraries), ("LIBRARY_PATH", libraries)]
+        {
+            command.env(variable, joined(self.folder.clone().into(), variable, last));
         }
     }
 

@@ -63,7 +63,8 @@ impl Backend for OnStandIn {
     }
 
     fn check_layers(&self, request: &mut Request<'_>, check: &mut LayerCheck) -> Result<()> {
-        Ok(watched(false, || self.0.check_layers(request, check))?.0)
+        watched(false, || self.0.check_layers(request, check))?;
+        Ok(())
     }
 
     fn built_in(&self) -> Option<BuiltIn> {

@@ -12,8 +12,8 @@ fn function(name: &str, is_liger: u8) -> Function {
 
 /// Each operator has the shapes of its float inputs, and perhaps a number of indices below a bound.
 macro_rules! operators {
-    ($n:ident; $($name:ident: $($shape:expr),+ $(=> $count:tt below $bound:expr)?;)*) => {$(
-        #[parity_test(dtypes(f32, bf16), variants(), fast_math, nondeterministic, backends(
+    ($n:ident; $($name:ident $(($option:ident = $value:ident))?: $($shape:expr),+ $(=> $count:tt below $bound:expr)?;)*) => {$(
+        #[parity_test(dtypes(f32, bf16), variants(), fast_math, nondeterministic, $($option = $value,)? backends(
             liger = function(stringify!($name), 1).cuda(),
             stressed(stress(except(nonfinite, huge, tiny, subnormal))) = function(stringify!($name), 1).cuda(),
         ))]
@@ -53,11 +53,11 @@ operators! { n;
     linear_jsd: [5, 4], [n, 4], [5, 4], [n, 4];
     tvd: [5, n], [5, n];
     multi_token_attention: [1, 2, n / 4, n / 4], [2, 2, 3, 3];
-    neighbourhood_attention: [1, 1, n / 2, 16], [1, 1, n / 2, 16], [1, 1, n / 2, 16];
+    neighbourhood_attention(matmul = tf32): [1, 1, n / 2, 16], [1, 1, n / 2, 16], [1, 1, n / 2, 16];
     attention_residuals: [3, 1, 5, n], [n], [n];
-    mhc_coefficients: [1, 5, 2, n], [2 * n, 8], [8], [3];
+    mhc_coefficients(matmul = tf32): [1, 5, 2, n], [2 * n, 8], [8], [3];
     mhc_pre: [1, 5, 2, n], [1, 5, 2];
     mhc_post: [1, 5, 2, n], [1, 5, n], [1, 5, 2], [1, 5, 2, 2];
-    mlp: [1, n, 16], [32, 16], [32, 16], [16, 32];
-    experts: [n, 16], [4, 32, 16], [4, 16, 16], [n, 2];
+    mlp(matmul = tf32): [1, n, 16], [32, 16], [32, 16], [16, 32];
+    experts(matmul = tf32): [n, 16], [4, 32, 16], [4, 16, 16], [n, 2];
 }

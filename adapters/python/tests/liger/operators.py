@@ -71,16 +71,18 @@ def sparsemax(x):
 
 def multi_token_attention(scores, weight):
     is_future = torch.ones(scores.shape[-2:], dtype=torch.bool).triu(1)
-    return F.conv2d(scores.masked_fill(is_future, -1e9).softmax(-1), weight, padding=1).masked_fill(is_future, 0)
+    weights = F.pad(scores.masked_fill(is_future, -1e9).softmax(-1), [1, 1, 2, 0])
+    return F.conv2d(weights, weight).masked_fill(is_future, 0)
 
 
 def neighbourhood_attention(q, k, v):
     places = torch.arange(q.shape[2])
-    return F.scaled_dot_product_attention(q, k, v, (places - places.unsqueeze(1)).abs() <= 3)
+    scores = q @ k.mT * q.shape[-1] ** -0.5
+    return scores.masked_fill((places - places.unsqueeze(1)).abs() > 3, -torch.inf).softmax(-1) @ v
 
 
 def attention_residuals(blocks, query, weight):
-    scores = (unit(blocks) * weight * query).sum(-1, keepdim=True)
+    scores = (rms_norm(blocks, weight).float() * query).sum(-1, keepdim=True)
     return (scores.softmax(0) * blocks).sum(0).to(blocks.dtype)
 
 

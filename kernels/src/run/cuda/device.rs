@@ -81,7 +81,7 @@ fn refused(DriverError(code): DriverError) -> Error {
 
 /// One of a job's sources, built for the card.
 enum Compiled {
-    /// Generated code, whose kernels have their own names as symbols.
+    /// Generated code, whose kernels have their own names as symbols, without their namespaces.
     Generated(Ptx),
     Kernels(Ptx, Built),
     Host(Built),
@@ -129,7 +129,7 @@ impl Device {
         let modules = compiled.iter().map(load).collect::<Result<Vec<_>>>()?;
         let function = |launch: &Launch| {
             let symbol = match &compiled[launch.source] {
-                Compiled::Generated(_) => &launch.kernel,
+                Compiled::Generated(_) => launch.kernel.rsplit("::").next().unwrap_or_default(),
                 Compiled::Kernels(_, built) | Compiled::Host(built) => {
                     &built.symbols[&launch.kernel]
                 }

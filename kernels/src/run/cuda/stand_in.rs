@@ -46,10 +46,13 @@ impl StandIn {
     pub fn apply(&self, command: &mut Command) {
         let of_toolkit =
             self.toolkit.iter().flat_map(|root| [root.join("lib64"), root.join("lib")]);
-        self.session.apply(command, &Vec::from_iter(self.nvrtc.iter().cloned().chain(of_toolkit)));
+        let libraries = Vec::from_iter(self.nvrtc.iter().cloned().chain(of_toolkit));
+        self.session.apply(
+            command,
+            self.toolkit.as_ref().map(|root| root.join("bin")).as_slice(),
+            &libraries,
+        );
         let Some(root) = &self.toolkit else { return };
-        let path = std::env::var_os("PATH").unwrap_or_default();
-        command.env("PATH", [path, root.join("bin").into()].join(":".as_ref()));
         // With line information, reports have source lines, and machine code keeps its PTX.
         for (name, value) in [
             ("CUDA_HOME", &**root),

@@ -21,11 +21,16 @@ def multiply(out: Tensor, a: Value, b: Value) -> Tensor:
     return paired(a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real)
 
 
+def add(out: Tensor, a: Value, b: Value, alpha: float = 1) -> Tensor:
+    return paired(a.real + alpha * b.real, a.imag + alpha * b.imag)
+
+
 def copy(out: Tensor, x: Tensor, **_: Value) -> Tensor:
     return paired(x.real, x.imag) if out.is_complex() else x.real
 
 
 RULES: dict[Value, Callable[..., Value]] = {
+    aten.add: add,
     aten.mul: multiply,
     aten.clone: copy,
     aten._to_copy: copy,
