@@ -175,13 +175,14 @@ fn the_architecture_is_chosen() {
 fn mistakes_in_host_code_are_named() {
     let project = Project::new(
         "__global__ void k(float *y) { extern __shared__ float s[]; *s = 1; *y = *s; }\n\
-         extern \"C\" void cublasCreate_v2();\n\
+         extern \"C\" { void cublasSgemm_v2(); void cufftPlan1d(); }\n\
          void fine(float *y) { cudaFuncSetAttribute(k, cudaFuncAttributeMaxDynamicSharedMemorySize, 60000); k<<<1, 1, 60000>>>(y); }\n\
          void greedy(float *y) { k<<<1, 1, 60000>>>(y); }\n\
          void wide(float *y) { k<<<1, 2048, 4>>>(y); }\n\
          void overrun(float *y) { cudaMemset(y, 0, 8); }\n\
          void on_the_host(float *y) { *y = 1; }\n\
-         void closed(float *) { cublasCreate_v2(); }\n\
+         void closed(float *) { cublasSgemm_v2(); }\n\
+         void unknown(float *) { cufftPlan1d(); }\n\
          cudaError_t refusing(float *) { return cudaErrorInvalidValue; }",
     );
     let call =
@@ -191,7 +192,8 @@ fn mistakes_in_host_code_are_named() {
     assert_refused(call("wide"), &["a block of [2048, 1, 1]"]);
     assert_refused(call("overrun"), &["out of bounds: element 1 of output 0"]);
     assert_refused(call("on_the_host"), &["SIGSEGV"]);
-    assert_refused(call("closed"), &["undefined symbol: cublasCreate_v2"]);
+    assert_refused(call("closed"), &["`cublasSgemm_v2`"]);
+    assert_refused(call("unknown"), &["undefined symbol: cufftPlan1d"]);
     assert_refused(call("refusing"), &["`refusing` returned the CUDA error 1"]);
 }
 
