@@ -40,6 +40,7 @@ impl Run {
             "{json:#}\n{}",
             printed(&output)
         );
+        assert_eq!(json["emulator"].is_object(), words.contains(&"cuda"), "{json:#}");
         Self { json, folder }
     }
 
@@ -91,6 +92,17 @@ fn addmm_for_cuda_is_explained_on_the_emulator() {
     let run = Run::of(include_str!("../../examples/pytorch/addmm.py"), &["cuda"], 0, &["rounding"]);
     assert_says(&run.json["emulator"]["kernels"], "triton_poi_fused");
     assert_says(&run.json["emulator"]["on_cpu"], "convolution");
+}
+
+#[test]
+#[ignore = "needs Python with torch and triton, and no GPU"]
+fn a_script_that_catches_the_lack_of_a_gpu_gets_the_emulator() {
+    let script = "import sys, torch
+try:
+    torch.compile(torch.relu)(torch.arange(5.0, device=sys.argv[1]))
+except RuntimeError as error:
+    print(error)";
+    Run::of(script, &["cuda"], 0, &["identical"]);
 }
 
 #[test]
