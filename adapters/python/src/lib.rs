@@ -20,8 +20,8 @@
 //! A failed test of [`Torch`] or [`OnnxRuntime`] saves `reproduce.py` next to its tensors. That is
 //! the script which the worker ran, and it needs only the engine.
 
-#[doc(hidden)]
-#[allow(missing_docs, reason = "it is no part of the public API")]
+#[cfg(feature = "command")]
+#[allow(missing_docs, reason = "only `cargo parity` uses it")]
 pub mod capture;
 mod function;
 mod onnx_runtime;

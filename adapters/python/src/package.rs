@@ -47,6 +47,7 @@ pub(crate) fn command(module: &str) -> Result<(Command, TempDir), Error> {
 }
 
 /// Makes any Python that `command` starts fit for the emulator. The folder must outlive the process.
+#[cfg(feature = "command")]
 pub fn hook_python(command: &mut Command) -> Result<TempDir, Error> {
     // Under another name, since the program may run tests that have their own release of the package.
     let folder = install(&format!("{NAME}_hooks")).map_err(unwritable)?;
