@@ -120,5 +120,6 @@ def histogram(out: Tensor, x: Tensor, bins: int = 100, low: Value = 0, high: Val
     if low == high:
         low, high = x.min(), x.max()
         low, high = low - (low == high).to(x.dtype), high + (low == high).to(x.dtype)
-    chosen = ((x - low) * bins / (high - low)).floor().clamp_max(bins - 1).where(x <= high, -math.inf)
+    # With the clamp before the floor, a value at either end of the range is no tie between two bins.
+    chosen = ((x - low) * bins / (high - low)).clamp(0.5, bins - 1).floor().where((low <= x) & (x <= high), -math.inf)
     return (chosen == torch.arange(bins, device=x.device).unsqueeze(1)).sum(1)
