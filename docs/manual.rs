@@ -16,5 +16,6 @@ mod manual {}
 #[doc = include_str!("guides/engine.md")]
 #[doc = include_str!("guides/onnx-model.md")]
 #[doc = include_str!("guides/pytorch.md")]
+#[doc = include_str!("guides/triton.md")]
 #[doc = include_str!("reference/onnx.md")]
 mod engines {}
