@@ -30,7 +30,13 @@ pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> 
     let mut entries: Vec<KnownFailure> = vec![];
     for (at, line) in text.trim_start_matches('\u{feff}').lines().enumerate() {
         let words = Vec::from_iter(line.split('#').next().unwrap_or_default().split_whitespace());
-        let (place, text) = (format!("{path}:{}", at + 1), words.join(" "));
+        let place = format!("{path}:{}", at + 1);
+        let words = match &words[..] {
+            [_, .., "if", feature] if !has_feature(feature, &place)? => continue,
+            [rest @ .., "if", _] if !rest.is_empty() => rest,
+            all => all,
+        };
+        let text = words.join(" ");
         let form = match words[..] {
             [] => continue,
             _ if entries.iter().any(|entry| entry.text == text) => continue,
@@ -43,6 +49,19 @@ pub(crate) fn parse(path: &str, text: &str) -> Result<Vec<KnownFailure>, Error> 
         entries.push(KnownFailure { place, text, form });
     }
     Ok(entries)
+}
+
+/// True if this processor has the instructions that the condition of the line at `place` names.
+fn has_feature(name: &str, place: &str) -> Result<bool, Error> {
+    let [avx2, avx512] = std::cfg_select! {
+        target_arch = "x86_64" => [is_x86_feature_detected!("avx2"), is_x86_feature_detected!("avx512f")],
+        _ => [false; 2],
+    };
+    match name {
+        "avx2" => Ok(avx2),
+        "avx512" => Ok(avx512),
+        _ => Err(Error::new(format!("{place}: `if` takes `avx2` or `avx512`, and not {name:?}"))),
+    }
 }
 
 impl KnownFailure {
@@ -101,4 +120,22 @@ fn describes(word: &str, node: &Node, program: &Program) -> bool {
     word == node.op().name()
         || tensors
             .any(|x| word == x.dtype().to_string() || word == "empty" && x.shape().contains(&0))
+}
+
+#[cfg(all(test, target_arch = "x86_64"))]
+mod tests {
+    use super::parse;
+
+    #[test]
+    fn a_line_with_a_condition_counts_only_on_such_a_processor() {
+        let entries = parse("known.txt", "a::* if avx2\nuses erf if avx512 # why\nb").unwrap();
+        let wanted = [
+            is_x86_feature_detected!("avx2").then_some("a::*"),
+            is_x86_feature_detected!("avx512f").then_some("uses erf"),
+            Some("b"),
+        ];
+        assert!(entries.iter().map(|entry| &entry.text).eq(wanted.into_iter().flatten()));
+        let refusal = parse("known.txt", "\na if neon").err().unwrap().to_string();
+        assert!(refusal.starts_with("known.txt:2: `if` takes"), "{refusal}");
+    }
 }
