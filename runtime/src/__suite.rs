@@ -28,6 +28,6 @@ pub fn toolchain() -> Result<&'static tensor_parity_kernels::run::Toolchain, Err
 
 #[cfg(feature = "cuda-emulator")]
 pub use {
-    crate::variants::stand_in_for,
+    crate::variants::{on_stand_in, stand_in_for},
     tensor_parity_kernels::run::cuda::stand_in::{Event, FaultKind, Session},
 };

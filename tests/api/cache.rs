@@ -183,7 +183,8 @@ fn with_pip(bench: &Bench, script: &str) -> Toolchain {
 #[test]
 fn the_toolkit_is_installed_once_and_never_used_half_installed() {
     let bench = Bench::new();
-    let install = "mkdir -p \"$7/nvidia/cu13/bin\"; touch \"$7/nvidia/cu13/bin/nvcc\"";
+    let install =
+        "mkdir -p \"$7/nvidia/cu13/bin\" \"$7/nvidia/cu13/lib\"; touch \"$7/nvidia/cu13/bin/nvcc\"";
     let killed = with_pip(&bench, &format!("{install}; kill -9 $$"));
     let error = nvcc::toolkit(&killed).err().unwrap().to_string();
     assert!(error.contains("-m pip install") && error.contains("nvidia-cuda-nvcc==13"), "{error}");

@@ -3,7 +3,7 @@
 use crate::project::Project;
 
 #[test]
-#[ignore = "fetches and builds cudarc once more; .ci/run runs it"]
+#[ignore = "fetches and builds cudarc once more; scripts/long-tests runs it"]
 fn a_users_own_cudarc_may_choose_the_version_and_no_gpu_is_never_a_pass() {
     // This is the oldest version of cudarc that tensor-parity accepts.
     let project = Project::with(
@@ -26,7 +26,5 @@ fn a_users_own_cudarc_may_choose_the_version_and_no_gpu_is_never_a_pass() {
     test("PARITY_GPU=off", features).succeeded().has("ignored, built with PARITY_GPU=off");
     test("PARITY_GPU=off PARITY_CUBIN=sm_90 PARITY_NVRTC=/nowhere", features)
         .has("NVRTC was not found at /nowhere: install");
-    test("PARITY_GPU=off CXX=no-such-compiler", features)
-        .has("no C++ compiler `no-such-compiler` was found: install");
     test("PARITY_GPU=maybe", features).has("must be `on` or `off`");
 }

@@ -44,7 +44,7 @@ fn example(folder: &Path, source: &str, more: &str) -> Project {
 }
 
 #[test]
-#[ignore = "builds everything again; .ci/run runs it"]
+#[ignore = "builds everything again; scripts/long-tests runs it"]
 fn from_packages() {
     let folder = tempfile::Builder::new().prefix("déjà vu ").tempdir().unwrap();
     let unpack = format!(
@@ -77,7 +77,7 @@ fn from_packages() {
 }
 
 #[test]
-#[ignore = "needs git and cargo-nextest; .ci/run runs it"]
+#[ignore = "needs git and cargo-nextest; scripts/long-tests runs it"]
 fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
     let folder = tempfile::tempdir().unwrap();
     let [here, there] = ["here", "there"].map(|name| folder.path().join(name));
@@ -105,7 +105,7 @@ fn from_a_git_url_and_then_from_a_nextest_archive_in_parts() {
 }
 
 #[test]
-#[ignore = "needs git, and builds everything again; .ci/run runs it"]
+#[ignore = "needs git, and builds everything again; scripts/long-tests runs it"]
 fn the_command_from_a_git_url() {
     let folder = tempfile::tempdir().unwrap();
     let unoptimised = "--debug --config profile.dev.package.tensor-parity-kernels.opt-level=0";

@@ -119,8 +119,8 @@ mod emulator {
     /// Compiles each source to machine code, as a run on that card would.
     fn build_for_card(job: &Job, name: &str, toolchain: &Toolchain) -> Result<()> {
         let card = nvcc::Architecture::of_card(nvcc::Architecture::named(name)?.number, job)?;
-        for (at, source) in job.sources.iter().enumerate() {
-            if let Some((text, _)) = source.text().filter(|_| job.is_generated) {
+        for at in 0..job.sources.len() {
+            if let Some(text) = job.generated_text(at) {
                 nvrtc::build(text, name, toolchain)?;
             } else if let Some(ptx) = nvcc::build(job, at, &card, toolchain)?.ptx() {
                 nvcc::assemble(ptx, &card, toolchain)?;

@@ -32,7 +32,7 @@ impl Fused {
         Self { processor: Some(Processor::Device), ..Self::cpu() }
     }
 
-    /// The variant `fused_gpu_emulated`, which needs the `cuda-emulator` feature and nvcc.
+    /// The variant `fused_gpu_emulated`, which needs the `cuda-emulator` feature.
     pub fn gpu_emulated() -> Self {
         Self { processor: Some(Processor::Emulator), ..Self::cpu() }
     }

@@ -10,8 +10,8 @@ mod reply;
 #[cfg(feature = "cuda-emulator")]
 pub(crate) mod stand_in;
 
-pub use cuda::stand_in_for;
-pub(crate) use cuda::{Processor, on_stand_in};
+pub(crate) use cuda::Processor;
+pub use cuda::{on_stand_in, stand_in_for};
 pub(crate) use cuda_launch::CudaKernel;
 pub use cuda_launch::{CudaLaunch, CudaScalar};
 pub use fused::Fused;

@@ -108,9 +108,8 @@ fn cc_names_the_compiler() {
 #[test]
 #[cfg(feature = "cuda-emulator")]
 fn cxx_names_the_emulators_compiler() {
-    assert!(
-        variant("fused_gpu_emulated").env("CXX", "no-such-cxx").fails().contains("no-such-cxx")
-    );
+    let kernel = Rerun::of("kernels::arguments::every_scalar_emulated");
+    assert!(kernel.env("CXX", "no-such-cxx").fails().contains("no-such-cxx"));
 }
 
 #[test]

@@ -129,7 +129,7 @@ impl Device {
         let modules = compiled.iter().map(load).collect::<Result<Vec<_>>>()?;
         let function = |launch: &Launch| {
             let symbol = match &compiled[launch.source] {
-                Compiled::Generated(_) => launch.kernel.rsplit("::").next().unwrap_or_default(),
+                Compiled::Generated(_) => &launch.kernel,
                 Compiled::Kernels(_, built) | Compiled::Host(built) => {
                     &built.symbols[&launch.kernel]
                 }
@@ -167,7 +167,7 @@ impl Device {
 
     fn compile(&self, job: &Job, source: usize, toolchain: &Toolchain) -> Result<Compiled> {
         let card = 10 * self.capability.0 + self.capability.1;
-        if let Some((text, _)) = job.sources[source].text().filter(|_| job.is_generated) {
+        if let Some(text) = job.generated_text(source) {
             let known = nvrtc::architecture_for(card, toolchain)?;
             let module = nvrtc::build(text, &format!("sm_{known}"), toolchain)?;
             // If NVRTC is too old to know this card, the driver compiles the PTX instead.

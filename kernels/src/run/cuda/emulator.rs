@@ -1,7 +1,7 @@
-//! Runs a job in the emulator, which executes the PTX that nvcc makes of its sources.
+//! Runs a job in the emulator, which executes the PTX that NVIDIA's compilers make of its sources.
 
 use super::nvcc::{self, Architecture, Built, Code};
-use super::{Argument, Buffer, Job, Launch, Role};
+use super::{Argument, Buffer, Job, Launch, Role, nvrtc};
 use crate::run::Toolchain;
 use crate::run::cache::{self, BuildInputs, CacheEntry};
 use crate::{Error, HostTensor, Result};
@@ -31,7 +31,13 @@ pub struct Outcome {
 pub fn run(job: &Job, order: Order, toolchain: &Toolchain) -> Result<Outcome> {
     job.check()?;
     let card = Architecture::emulated(job)?;
-    let build = |source| nvcc::build(job, source, &card, toolchain);
+    let build = |source| match job.generated_text(source) {
+        Some(text) => {
+            let ptx = nvrtc::ptx(text, card.number, &nvcc::toolkit(toolchain)?.root, toolchain)?;
+            Ok(Built::from_ptx(ptx, &job.kernels(source)))
+        }
+        None => nvcc::build(job, source, &card, toolchain),
+    };
     let built = (0..job.sources.len()).map(build).collect::<Result<Vec<_>>>()?;
     let settings = machine::Settings {
         is_reversed: order == Order::Reverse,

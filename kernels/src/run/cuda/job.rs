@@ -11,7 +11,7 @@ pub struct Job {
     /// The code that the launches run.
     pub sources: Vec<Source>,
     /// True if this crate's compiler generated the source. Such source writes its FMAs explicitly
-    /// and includes no header.
+    /// and includes no header, and NVRTC builds it.
     pub is_generated: bool,
     /// The device memory that the launches use.
     pub buffers: Vec<Buffer>,
@@ -161,6 +161,11 @@ impl Buffer {
 }
 
 impl Job {
+    /// The text of one source, if this crate's compiler has generated it.
+    pub fn generated_text(&self, source: usize) -> Option<&str> {
+        self.sources[source].text().filter(|_| self.is_generated).map(|(text, _)| text)
+    }
+
     /// The names of the kernels that are launched from one source, sorted and without duplicates.
     pub fn kernels(&self, source: usize) -> Vec<&str> {
         let launches = self.launches.iter().filter(|launch| launch.source == source);

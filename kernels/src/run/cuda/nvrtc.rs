@@ -1,4 +1,4 @@
-//! Builds generated CUDA for a card with NVRTC, which is quicker than nvcc and needs no GPU.
+//! Builds generated CUDA with NVRTC, which is quicker than nvcc and needs no GPU.
 //!
 //! The library is called directly, because cudarc's bindings cannot be told which file to load.
 //! They open NVRTC by name, even if another copy is already open: with 12.9 opened by its path, as
@@ -23,9 +23,21 @@ pub struct Module {
     pub log: String,
 }
 
+/// The user's NVRTC.
 fn loaded(toolchain: &Toolchain) -> Result<&'static Nvrtc> {
     static LOADED: OnceLock<Result<Nvrtc>> = OnceLock::new();
-    LOADED.get_or_init(|| Nvrtc::load(toolchain)).as_ref().map_err(Error::clone)
+    let load = || Nvrtc::load(toolchain.nvrtc.as_deref(), &toolchain.cuda_roots);
+    LOADED.get_or_init(load).as_ref().map_err(Error::clone)
+}
+
+/// The PTX of generated source, from the NVRTC of the toolkit in `root` if that has one. It is the PTX
+/// that [`build`] assembles for a card.
+#[cfg(feature = "cuda-emulator")]
+pub(super) fn ptx(text: &str, card: u32, root: &Path, toolchain: &Toolchain) -> Result<String> {
+    static OF_TOOLKIT: OnceLock<Option<Nvrtc>> = OnceLock::new();
+    let own = OF_TOOLKIT.get_or_init(|| Nvrtc::load(None, &[root.into()]).ok());
+    let nvrtc = own.as_ref().map_or_else(|| loaded(toolchain), Ok)?;
+    Ok(nvrtc.cached(text, &format!("compute_{card}"), toolchain)?.ptx)
 }
 
 /// The newest architecture that NVRTC supports and that is no newer than `card`. Both are numbers
@@ -40,23 +52,7 @@ pub fn architecture_for(card: i32, toolchain: &Toolchain) -> Result<i32> {
 
 /// Builds generated source for an architecture such as `sm_90`.
 pub fn build(text: &str, architecture: &str, toolchain: &Toolchain) -> Result<Module> {
-    let nvrtc = loaded(toolchain)?;
-    let gpu = format!("--gpu-architecture={architecture}");
-    // With line information a cubin keeps its PTX, so the emulator's driver can run it too.
-    let options = [&gpu, "--std=c++17", "-lineinfo", "--ptxas-options=-v", "--fmad=false"];
-    let key = format!("{}\n{options:?}\n{text}", nvrtc.identity);
-    let entry = cache::fetch(toolchain, &key, |folder| {
-        let Module { cubin, ptx, log } = nvrtc.compile(text, &options)?;
-        // The cached file holds the module's parts, separated by NUL bytes. The cubin comes last,
-        // since only it can contain NUL.
-        cache::write(folder, cache::PRODUCT, [log.into(), ptx.into(), cubin].join(&0))?;
-        Ok(BuildInputs::default())
-    })?;
-    let product = std::fs::read(&entry.path).map_err(Error::new)?;
-    let mut parts = product.splitn(3, |&byte| byte == 0);
-    let mut text = || String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
-    let (log, ptx) = (text(), text());
-    Ok(Module { cubin: parts.next().unwrap_or_default().to_vec(), ptx, log })
+    loaded(toolchain)?.cached(text, architecture, toolchain)
 }
 
 type Program = *mut c_void;
@@ -85,16 +81,16 @@ macro_rules! call {
 }
 
 impl Nvrtc {
-    fn load(toolchain: &Toolchain) -> Result<Self> {
+    /// Loads the library that `chosen` names, or else that of one of the toolkits in `roots` or of the system.
+    fn load(chosen: Option<&Path>, roots: &[PathBuf]) -> Result<Self> {
         const INSTALL: &str = "install the CUDA toolkit or the Python package nvidia-cuda-nvrtc, \
                                and name the folder of libnvrtc in PARITY_NVRTC";
         let in_folder = |folder: &Path| files(folder, "libnvrtc.so");
-        let candidates: Vec<PathBuf> = match &toolchain.nvrtc {
+        let candidates: Vec<PathBuf> = match chosen {
             Some(path) if path.is_dir() => in_folder(path),
-            Some(path) => vec![path.clone()],
+            Some(path) => vec![path.into()],
             None => {
-                let roots = toolchain.cuda_roots.iter();
-                let folders = roots.flat_map(|root| [root.join("lib64"), root.join("lib")]);
+                let folders = roots.iter().flat_map(|root| [root.join("lib64"), root.join("lib")]);
                 let by_name =
                     ["libnvrtc.so.13", "libnvrtc.so.12", "libnvrtc.so"].map(PathBuf::from);
                 folders.flat_map(|folder| in_folder(&folder)).chain(by_name).collect()
@@ -104,7 +100,7 @@ impl Nvrtc {
         let open = |path: &PathBuf| unsafe { Library::new(path) }.ok();
         let Some((library, path)) = candidates.iter().find_map(|path| Some((open(path)?, path)))
         else {
-            match &toolchain.nvrtc {
+            match chosen {
                 Some(path) => bail!("NVRTC was not found at {}: {INSTALL}", path.display()),
                 None => bail!("NVRTC was not found: {INSTALL}"),
             }
@@ -131,6 +127,25 @@ impl Nvrtc {
         let identity = format!("nvrtc {major}.{minor} {loaded:?} {parts:?}");
         let version = (major, minor);
         Ok(Self { library, identity, version, architectures, _builtins: builtins })
+    }
+
+    fn cached(&self, text: &str, architecture: &str, toolchain: &Toolchain) -> Result<Module> {
+        let gpu = format!("--gpu-architecture={architecture}");
+        // With line information a cubin keeps its PTX, so the emulator's driver can run it too.
+        let options = [&gpu, "--std=c++17", "-lineinfo", "--ptxas-options=-v", "--fmad=false"];
+        let key = format!("{}\n{options:?}\n{text}", self.identity);
+        let entry = cache::fetch(toolchain, &key, |folder| {
+            let Module { cubin, ptx, log } = self.compile(text, &options)?;
+            // The cached file holds the module's parts, separated by NUL bytes. The cubin comes last,
+            // since only it can contain NUL.
+            cache::write(folder, cache::PRODUCT, [log.into(), ptx.into(), cubin].join(&0))?;
+            Ok(BuildInputs::default())
+        })?;
+        let product = std::fs::read(&entry.path).map_err(Error::new)?;
+        let mut parts = product.splitn(3, |&byte| byte == 0);
+        let mut text = || String::from_utf8_lossy(parts.next().unwrap_or_default()).into_owned();
+        let (log, ptx) = (text(), text());
+        Ok(Module { cubin: parts.next().unwrap_or_default().to_vec(), ptx, log })
     }
 
     fn compile(&self, source: &str, options: &[&str]) -> Result<Module> {

@@ -74,7 +74,7 @@ pub(crate) fn generate(
         out.define("THREADS", size.threads);
         let buffers = out.buffers.iter().map(|buffer| buffer.0).collect();
         let prefix = module.add(out.finish());
-        CudaKernelCall { name: format!("{prefix}_scope::{prefix}_run"), buffers, size }
+        CudaKernelCall { name: format!("{prefix}_run"), buffers, size }
     };
     let calls = plan.kernels.iter().map(call).collect();
     (module.source, calls)

@@ -48,11 +48,9 @@ struct CompileCommand {
 }
 
 impl Flags {
-    pub fn of(source: &Source, is_generated: bool) -> Result<Self> {
+    pub fn of(source: &Source) -> Result<Self> {
         let mut flags = Self::default();
-        if is_generated {
-            flags.for_nvcc.push("--fmad=false".into());
-        } else if let Origin::Text(_) = source.origin {
+        if let Origin::Text(_) = source.origin {
             flags.preprocessor.push(format!("-iquote{}", package().display()));
         }
         for option in &source.options {

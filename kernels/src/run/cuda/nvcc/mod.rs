@@ -45,6 +45,12 @@ pub(super) enum Code {
 }
 
 impl Built {
+    /// PTX whose kernels have these names as their symbols.
+    pub(super) fn from_ptx(text: String, names: &[&str]) -> Self {
+        let symbols = names.iter().map(|&name| (name.into(), name.into())).collect();
+        Self { code: Code::Ptx(text), symbols }
+    }
+
     /// The PTX, unless the source was built for its host functions.
     pub fn ptx(&self) -> Option<&str> {
         if let Code::Ptx(text) = &self.code { Some(text) } else { None }
@@ -60,17 +66,17 @@ pub fn build(job: &Job, at: usize, card: &Architecture, toolchain: &Toolchain) -
                 source.options.is_empty(),
                 "PTX is compiled already, so it takes no flags, macros or include folders"
             );
-            let symbols = names.iter().map(|&name| (name.into(), name.into())).collect();
-            return Ok(Built { code: Code::Ptx(text.clone()), symbols });
+            return Ok(Built::from_ptx(text.clone(), &names));
         }
         Origin::Text(text) => {
-            (format!("{}#line 1 \"{TEXT}\"\n{text}", implied_headers(job)), text.clone())
+            let headers = IMPLIED_HEADERS.map(|name| format!("#include <{name}>\n")).concat();
+            (format!("{headers}#line 1 \"{TEXT}\"\n{text}"), text.clone())
         }
         Origin::File(path) => include_file(path)?,
     };
     let compilation = Compilation {
         text: &format!("{include}\n{}", signature::definitions(&names, source.is_host)),
-        flags: &Flags::of(source, job.is_generated)?,
+        flags: &Flags::of(source)?,
         card,
         is_library: source.is_host,
         toolkit: &toolkit(toolchain)?,
@@ -85,14 +91,6 @@ pub fn build(job: &Job, at: usize, card: &Architecture, toolchain: &Toolchain) -
         code: if source.is_host { Code::Library(entry) } else { Code::Ptx(ptx.into()) },
         symbols,
     })
-}
-
-fn implied_headers(job: &Job) -> String {
-    IMPLIED_HEADERS
-        .iter()
-        .filter(|_| !job.is_generated)
-        .map(|name| format!("#include <{name}>\n"))
-        .collect()
 }
 
 /// Returns the line that includes a file, and the file's text.

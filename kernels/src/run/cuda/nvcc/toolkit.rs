@@ -122,7 +122,14 @@ fn install(parent: &Path, folder: &Path, toolchain: &Toolchain) -> std::io::Resu
     let (mut pip, target) = (Command::new(&toolchain.python), temporary.path().join(RELEASE));
     pip.args(PIP).arg(&target).args(PACKAGES).arg("--quiet").env("TMPDIR", temporary.path());
     match process::run(pip, &[], DOWNLOAD_TIMEOUT)? {
-        output if output.status.code() == Some(0) => fs::rename(target, folder),
+        output if output.status.code() == Some(0) => {
+            // The packages lack the name that linkers look for.
+            std::os::unix::fs::symlink(
+                "libnvrtc.so.13",
+                target.join(ROOT).join("lib/libnvrtc.so"),
+            )?;
+            fs::rename(target, folder)
+        }
         output => Err(std::io::Error::other(format!("pip {}", output.describe()))),
     }
 }
