@@ -63,7 +63,7 @@ pub fn run(options: &Options) -> Result<Status, Error> {
     if options.json {
         command.stdout(io::stderr());
     }
-    let (exit, activity) = emulated(command, true)?;
+    let (exit, activity) = watch(command)?;
     let status = match activity.status() {
         Status::Success if !exit.success() => Status::Finding,
         Status::Success if activity.kernels.is_empty() => Status::Incomplete,
@@ -80,11 +80,8 @@ pub fn run(options: &Options) -> Result<Status, Error> {
     Ok(status)
 }
 
-/// Runs a command to its end on an emulated card.
-pub fn emulated(
-    mut command: Command,
-    shows_progress: bool,
-) -> Result<(ExitStatus, Activity), Error> {
+/// Runs a command to its end on an emulated card, and shows its progress.
+fn watch(mut command: Command) -> Result<(ExitStatus, Activity), Error> {
     let (mut card, _hooks) = (stand_in_for(&mut command)?, hook_python(&mut command)?);
     let program = command.get_program().display().to_string();
     let watched = Mutex::new((&mut card.session, Activity::default()));
@@ -94,19 +91,21 @@ pub fn emulated(
         _ = activity.read(session);
         format!("{} kernels have run", activity.kernels.values().sum::<usize>())
     };
-    let exit = if shows_progress {
-        adapter::with_progress(progress, || command.status())
-    } else {
-        command.status()
-    };
+    let exit = adapter::with_progress(progress, || command.status());
     let exit = exit.map_err(|error| Error::new(format!("cannot run `{program}`: {error}")))?;
     let (session, mut activity) = watched.into_inner().unwrap_or_else(PoisonError::into_inner);
     activity.read(session).map(|()| (exit, activity))
 }
 
 impl Activity {
+    /// What has happened in a session since it was last read.
+    pub fn of(session: &mut Session) -> Result<Self, Error> {
+        let mut activity = Self::default();
+        activity.read(session).map(|()| activity)
+    }
+
     /// Adds the session's latest events.
-    pub fn read(&mut self, session: &mut Session) -> Result<(), Error> {
+    fn read(&mut self, session: &mut Session) -> Result<(), Error> {
         for event in session.events().map_err(Error::new)? {
             match event {
                 Event::Launch(run) => *self.kernels.entry(run.name).or_default() += 1,

@@ -34,6 +34,21 @@ fn a_program_runs_with_its_runtime_linked_in_or_loaded() {
 }
 
 #[test]
+fn a_build_script_finds_the_card_and_the_libraries_to_link() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |script, phrase| emulate(folder.path(), &["sh", "-c", script], 2, &[phrase]);
+    run("nvidia-smi --query-gpu=compute_cap --format=csv", "compute_cap\n9.0\n");
+    run("nvidia-smi --query-gpu=index,name --format=csv,noheader", "0, tensor-parity emulator\n");
+    run("nvidia-smi --query-gpu=fan.speed --format=csv || true", "lacks the field fan.speed");
+    std::fs::write(
+        folder.path().join("main.c"),
+        "int cublasSgemm_v2(); int main() { cublasSgemm_v2(); }",
+    )
+    .unwrap();
+    run("gcc main.c -lcuda -lnvrtc -lcublas -lcurand && ./a.out", "lacks `cublasSgemm_v2`");
+}
+
+#[test]
 fn a_program_that_runs_no_kernel_is_no_success() {
     emulate(Path::new("."), &["true"], 2, &["nothing was checked"]);
     emulate(Path::new("."), &["false"], 1, &["The program failed"]);

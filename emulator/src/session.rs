@@ -11,8 +11,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, iter};
 
-/// The names by which programs load and link the driver. The last lets a build link the runtime too.
-const DRIVER: [&str; 3] = ["libcuda.so.1", "libcuda.so", "libcudart.so"];
+/// The names by which programs load and link the driver. The others let a build link the runtime, and
+/// the closed libraries whose handles it only makes.
+const DRIVER: [&str; 6] = [
+    "libcuda.so.1",
+    "libcuda.so",
+    "libcudart.so",
+    "libcublas.so",
+    "libcublasLt.so",
+    "libcurand.so",
+];
 
 /// An emulated card that child processes can use, with a log of what they do. Each process has memory
 /// of its own on it.
@@ -35,7 +43,8 @@ impl Session {
             .create_new(true)
             .mode(0o700)
             .open(folder.join("nvidia-smi"))?;
-        tool.write_all(include_bytes!("nvidia-smi.sh"))?;
+        let (major, minor) = (settings.architecture / 10, settings.architecture % 10);
+        write!(tool, "#!/bin/sh\ncapability={major}.{minor}\n{}", include_str!("nvidia-smi.sh"))?;
         File::create(folder.join(events::LOG))?;
         let session = Self { folder: folder.into(), position: 0 };
         session.write(settings).map(|()| session)

@@ -57,14 +57,21 @@ export!(cuDeviceComputeCapability: (major: Out<'_, c_int>, minor: Out<'_, c_int>
 export!(cuDeviceTotalMem_v2: (out: Out<'_, usize>) { answer(out, TOTAL_BYTES) });
 export!(cuDeviceGetUuid | cuDeviceGetUuid_v2: (out: Out<'_, [u8; 16]>) { answer(out, [0; 16]) });
 
-export!(cuDeviceGetName: (out: *mut u8, capacity: c_int) {
-    if capacity < NAME.len() as c_int {
-        return fail(INVALID_VALUE);
-    }
-    // SAFETY: the driver's API asks for `capacity` bytes.
-    unsafe { out.copy_from(NAME.as_ptr(), NAME.len()) };
-    SUCCESS
-});
+macro_rules! export_text {
+    ($($name:ident)|+ = $text:expr) => {
+        export!($($name)|+: (out: *mut u8, capacity: c_int) {
+            if capacity < $text.len() as c_int {
+                return fail(INVALID_VALUE);
+            }
+            // SAFETY: the API asks for `capacity` bytes.
+            unsafe { out.copy_from($text.as_ptr(), $text.len()) };
+            SUCCESS
+        });
+    };
+}
+
+export_text!(cuDeviceGetName = NAME);
+export_text!(cuDeviceGetPCIBusId | cudaDeviceGetPCIBusId = b"0000:00:00.0\0");
 
 /// The fields of `cudaDeviceProp`: the number of an attribute, and its offset in CUDA 12 and in CUDA 13.
 /// Each value fits in 32 bits, so it is also right for a field of 64.
