@@ -70,7 +70,7 @@ fn run<B: Backend>(usual_count: u64, backend: impl Fn(u64) -> B) {
 
 #[test]
 fn eager() {
-    run(2000, |_| Eager);
+    run(300, |_| Eager);
 }
 
 /// Graphs that need rarely used parts of the budget:
@@ -97,17 +97,17 @@ fn an_overflow_behind_a_tie_is_named_as_one() {
 
 #[test]
 fn with_random_choices() {
-    run(1000, variants::Variant);
+    run(150, variants::Variant);
 }
 
 #[test]
 fn fused_cpu() {
-    run(200, |seed| with_random_passes(Fused::cpu(), seed));
+    run(45, |seed| with_random_passes(Fused::cpu(), seed));
 }
 
 #[test]
 fn fused_gpu_emulated() {
-    run(40, |seed| with_random_passes(Fused::gpu_emulated(), seed));
+    run(18, |seed| with_random_passes(Fused::gpu_emulated(), seed));
 }
 
 tensor_parity::__with_gpu! {

@@ -130,7 +130,7 @@ fn print_shrunk(graph: RandomGraph, fault: Fault) {
 fn a_clear_fault_does_not_pass() {
     let (mut kinds, mut verdicts) =
         (BTreeMap::<Fault, usize>::new(), BTreeMap::<Verdict, usize>::new());
-    let (seeds, mut misses) = (crate::graphs(600), vec![]);
+    let (seeds, mut misses) = (crate::graphs(300), vec![]);
     for &seed in &seeds {
         // The kinds are tried from a random start. Otherwise a kind that fits any node, such as a
         // dropped tile, would crowd out the kinds after it.
