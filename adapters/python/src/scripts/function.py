@@ -97,7 +97,10 @@ def run(request: Request, folder: Path) -> dict[str, Any]:
             with configured(call, request) as seen:
                 results = results_by_path(call.run())
             if request["is_compiled"] and subject.compiled_graphs_run == runs and not request["shows_inner"]:
-                raise RuntimeError("torch.compile did not compile anything: is it switched off in the environment?")
+                raise RuntimeError(
+                    "torch.compile did not compile anything: it has fallen back to eager mode for all of the function, "
+                    "or it is switched off in the environment"
+                )
             # A dictionary with the reference's keys may have them in any order.
             paths = request["paths"] if sorted(request["paths"]) == sorted(results) else list(results)
             outputs = [results[path] for path in paths] or [given[name] for name in request["changed"]]

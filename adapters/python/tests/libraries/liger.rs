@@ -3,12 +3,18 @@
 //! It needs Python with `liger-kernel`. With no GPU, run it as `cargo parity emulate cargo test -p
 //! tensor-parity-python --test liger`. All tests then share one Python process.
 
+mod planted;
+
+use tensor_parity::Rule;
 use tensor_parity::prelude::*;
 use tensor_parity_python::Function;
 
 fn function(name: &str, is_liger: u8) -> Function {
-    Function::new("tests/liger/operators.py", format!("with_gradients({name:?}, {is_liger})"))
+    Function::new("tests/libraries/liger_operators.py", format!("operator({name:?}, {is_liger})"))
 }
+
+/// An operator's name, its graph for a size, and its rule.
+type Operator = (&'static str, fn(&Graph, usize) -> Result<Vec<Expr>, Error>, fn() -> Rule);
 
 /// Each operator has the shapes of its float inputs, and perhaps a number of indices below a bound.
 macro_rules! operators {
@@ -23,7 +29,9 @@ macro_rules! operators {
             let inputs = [floats $(, vec![g.sample("ids", [$count], Fill::indices($bound))])?].concat();
             function(stringify!($name), 0).trace(g, &inputs)
         }
-    )*};
+    )*
+        const OPERATORS: &[Operator] = &[$((stringify!($name), $name, || rule!(fast_math, nondeterministic $(, $option = $value)?))),*];
+    };
 }
 
 operators! { n;

@@ -2,6 +2,7 @@
 
 import torch
 import torch.nn.functional as F
+from gradients import with_gradients
 
 
 def ops():
@@ -234,17 +235,5 @@ OPERATORS = {
 }
 
 
-def with_gradients(name, is_liger):
-    """Returns an operator's results in the first input's dtype, and then the gradient of each input that has one."""
-
-    def run(*inputs):
-        leaves = [x.detach().requires_grad_(x.is_floating_point()) for x in inputs]
-        # Liger overwrites some of its inputs, and the gradients that it is given.
-        results = OPERATORS[name][is_liger](*(x.clone() for x in leaves))
-        results = [y.to(inputs[0].dtype) for y in ([results] if torch.is_tensor(results) else results)]
-        seeds = [(torch.arange(y.numel(), device=y.device) * 5 % 7 - 2).reshape(y.shape).to(y.dtype) for y in results]
-        values = [y.detach().clone() for y in results]
-        gradients = torch.autograd.grad(results, [x for x in leaves if x.requires_grad], seeds, allow_unused=True)
-        return values, gradients
-
-    return run
+def operator(name, is_liger):
+    return with_gradients(OPERATORS[name][is_liger])
