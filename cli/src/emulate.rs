@@ -5,6 +5,7 @@ use serde::Serialize;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 use std::sync::{Mutex, PoisonError};
 use tensor_parity::__suite::{Event, FaultKind, Session, stand_in_for};
@@ -13,6 +14,8 @@ use tensor_parity_python::capture::hook_python;
 
 /// The most kernels that the summary lists. `--json` has them all.
 const MAX_KERNELS: usize = 20;
+
+const SIGSEGV: i32 = 11;
 
 /// Runs any CUDA program with no GPU, and checks its kernels for races and invalid accesses.
 ///
@@ -69,8 +72,13 @@ pub fn run(options: &Options) -> Result<Status, Error> {
         Status::Success if activity.kernels.is_empty() => Status::Incomplete,
         status => status,
     };
-    let ending =
-        if exit.success() { String::new() } else { format!("\nThe program failed ({exit}).") };
+    let ending = match exit.signal() {
+        _ if exit.success() => String::new(),
+        Some(SIGSEGV) => format!(
+            "\nThe program failed ({exit}). Host code may have used a pointer to the device's memory."
+        ),
+        _ => format!("\nThe program failed ({exit})."),
+    };
     let summary =
         Summary { version: 1, activity, program_exit_code: exit.code(), exit_code: status.code() };
     crate::print(&match options.json {

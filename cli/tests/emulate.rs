@@ -22,12 +22,24 @@ fn a_program_runs_with_its_runtime_linked_in_or_loaded() {
     let folder = tempfile::tempdir().unwrap();
     let run = |words: &[&str], code, phrases: &[&str]| emulate(folder.path(), words, code, phrases);
     std::fs::write(folder.path().join("sum.cu"), include_str!("scripts/sum.cu")).unwrap();
-    for runtime in ["-cudart static", "-cudart none -l:libcudart.so.13"] {
+    for runtime in ["-cudart static", "-cudart shared"] {
         let build = format!("nvcc sum.cu -o sum {runtime} && ./sum right");
-        run(&["sh", "-c", &build], 0, &["the sum is 2000", "1  sum", "Findings: 0."]);
+        run(
+            &["sh", "-c", &build],
+            0,
+            &["the sum is 1980 after 1 launch", "1  sum", "Findings: 0."],
+        );
         run(&["./sum", "race"], 1, &["a race", "sum.cu:13", "the kernel failed"]);
         run(&["./sum", "overrun"], 1, &["out of bounds: byte 4000", "sum.cu:11"]);
-        run(&["--json", "./sum", "freed"], 1, &["in no buffer", "\"exit_code\": 1"]);
+        run(&["--json", "./sum", "freed"], 1, &["may have been freed", "\"exit_code\": 1"]);
+        run(&["./sum", "reset"], 1, &["may have been freed"]);
+        run(
+            &["./sum", "direction"],
+            1,
+            &["`cudaMemcpyDeviceToHost`, but the destination is the device's"],
+        );
+        run(&["./sum", "pinned"], 1, &["needs `cudaFree`"]);
+        run(&["./sum", "stream"], 1, &["on a stream that was destroyed"]);
         run(&["./sum", "array"], 2, &["lacks `cudaMallocArray`"]);
     }
     run(&["sh", "-c", "nvcc sum.cu -o sum && strip sum && ./sum right"], 2, &["-cudart shared"]);
@@ -66,4 +78,19 @@ fn pytest_goes_on_after_a_fault() {
     let phrases =
         ["1 failed, 2 passed", "of `x_ptr`", "ran on the CPU", "_softmax", "Findings: 1."];
     emulate(folder.path(), &[python.to_str().unwrap(), "-m", "pytest"], 1, &phrases);
+}
+
+#[test]
+#[ignore = "needs Python with torch and triton"]
+fn views_locks_and_statistics_of_memory() {
+    let python = tensor_parity::adapter::python();
+    let phrases = [
+        "element 100 of `view`, which is a view that has 100",
+        "element 100 of `pinned`",
+        "of `counts` in `add_under_lock`",
+        "Findings: 3.",
+        "could not run: the emulator cannot run `aten::histc`",
+        "all assertions hold",
+    ];
+    emulate(Path::new("tests/scripts"), &[python.to_str().unwrap(), "tensors.py"], 1, &phrases);
 }

@@ -11,16 +11,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, iter};
 
-/// The names by which programs load and link the driver. The others let a build link the runtime, and
-/// the closed libraries whose handles it only makes.
-const DRIVER: [&str; 6] = [
-    "libcuda.so.1",
-    "libcuda.so",
-    "libcudart.so",
-    "libcublas.so",
-    "libcublasLt.so",
-    "libcurand.so",
-];
+/// The names by which programs load and link the driver. The others let a build link the closed
+/// libraries whose handles it only makes.
+const DRIVER: [&str; 5] =
+    ["libcuda.so.1", "libcuda.so", "libcublas.so", "libcublasLt.so", "libcurand.so"];
 
 /// An emulated card that child processes can use, with a log of what they do. Each process has memory
 /// of its own on it.

@@ -15,7 +15,7 @@ macro_rules! files {
 pub(crate) const MODULES: &[(&str, &str)] = files! {
     "__init__" "autotuning" "call" "function" "hooks" "inductor" "labels" "saved_tensors" "sources" "state" "subjects"
     "torch_tensors" "worker"
-    "emulated/__init__" "emulated/kernels" "emulated/library" "emulated/operators"
+    "emulated/__init__" "emulated/kernels" "emulated/library" "emulated/memory" "emulated/operators"
     "explain/__init__" "explain/capture" "explain/intercept" "explain/program" "explain/repeat" "explain/replay"
     "rules/__init__" "rules/arithmetic" "rules/attention" "rules/complex_numbers" "rules/ctc" "rules/functions"
     "rules/indexing" "rules/moves" "rules/norms" "rules/order" "rules/products" "rules/reductions"

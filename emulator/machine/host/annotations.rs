@@ -4,6 +4,7 @@
 use super::session::Session;
 use super::{Text, runtime};
 use crate::events::Event;
+use crate::job::Fault;
 
 /// Where the host can reach the `length` bytes at a device's address. Null if they are in no buffer.
 #[unsafe(no_mangle)]
@@ -13,12 +14,39 @@ extern "C" fn parity_host_address(address: u64, length: usize) -> *mut u8 {
     bytes.map_or(std::ptr::null_mut(), <[u8]>::as_mut_ptr)
 }
 
-/// Has reports name the buffer at `address`, and count its elements from there.
+/// See `GlobalMemory::add_view`.
 #[unsafe(no_mangle)]
-extern "C" fn parity_describe(address: u64, name: Text, element_bytes: usize) {
+extern "C" fn parity_add_view(address: u64, length: usize, name: Text, element_bytes: usize) {
     if let Some(device) = &mut runtime().device {
-        device.memory.describe(address, name.read(), element_bytes);
+        device.memory.add_view(address, length, name.read(), element_bytes);
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn parity_forget_views() {
+    if let Some(device) = &mut runtime().device {
+        device.memory.forget_views();
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn parity_used_bytes() -> usize {
+    runtime().registry.heap.used
+}
+
+/// The most bytes that have been allocated on the device. If `starts_anew`, earlier peaks no longer count.
+#[unsafe(no_mangle)]
+extern "C" fn parity_peak_bytes(starts_anew: bool) -> usize {
+    let heap = &mut runtime().registry.heap;
+    heap.peak = if starts_anew { heap.used } else { heap.peak };
+    heap.peak
+}
+
+/// Logs that the framework needs something that the emulator lacks.
+#[unsafe(no_mangle)]
+extern "C" fn parity_lacks(message: Text) {
+    Session::current()
+        .inspect(|session| session.log(&Event::Fault(Fault::lacking(message.read()))));
 }
 
 /// Logs that an operator has run on the CPU, in the place of a closed library's kernel.

@@ -1,6 +1,6 @@
 //! The choice of a device and a context. There is one of each.
 
-use super::errors::{SUCCESS, Status, fail};
+use super::errors::{INVALID_DEVICE, SUCCESS, Status, fail};
 use super::{Out, answer, export};
 use std::ffi::{c_int, c_uint};
 
@@ -15,7 +15,6 @@ export!(cudaGetDevice | cuCtxGetDevice | cuCtxGetDevice_v2: (out: Out<'_, c_int>
 export!(cudaDeviceCanAccessPeer | cuDeviceCanAccessPeer: (out: Out<'_, c_int>) { answer(out, 0) });
 
 fn exists(device: c_int) -> Status {
-    const INVALID_DEVICE: Status = 101;
     if device == 0 { SUCCESS } else { fail(INVALID_DEVICE) }
 }
 
@@ -34,8 +33,8 @@ export!(cuDevicePrimaryCtxGetState: (_device: c_int, flags: Out<'_, c_uint>, is_
 
 // The context is always current, and lasts as long as the process. Flags only say how a thread waits.
 export!(
-    cuInit | cuCtxSetCurrent | cuCtxPushCurrent_v2 | cuCtxDestroy_v2 | cuDevicePrimaryCtxRelease_v2 | cudaDeviceReset
-        | cuDevicePrimaryCtxReset_v2 | cudaSetDeviceFlags | cuCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2: () { SUCCESS }
+    cuInit | cuCtxSetCurrent | cuCtxPushCurrent_v2 | cuCtxDestroy_v2 | cuDevicePrimaryCtxRelease_v2
+        | cudaSetDeviceFlags | cuCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2: () { SUCCESS }
 );
 export!(cudaGetDeviceFlags | cuCtxGetFlags: (out: Out<'_, c_uint>) { answer(out, 0) });
 

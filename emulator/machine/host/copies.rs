@@ -1,6 +1,7 @@
 //! The functions that copy and fill memory. An address says by itself whose memory it is in.
 
-use super::errors::Status;
+use super::errors::{SUCCESS, Status};
+use super::heap::{Heap, MemoryKind};
 use super::{export, with_device};
 use crate::job::{Fault, Role};
 use crate::memory::GlobalMemory;
@@ -65,18 +66,58 @@ unsafe fn copy(
 }
 
 export!(
-    cudaMemcpy | cudaMemcpy_ptds | cudaMemcpyAsync | cudaMemcpyAsync_ptsz | cuMemcpy | cuMemcpyAsync | cuMemcpyHtoD_v2
-        | cuMemcpyDtoH_v2 | cuMemcpyDtoD_v2 | cuMemcpyHtoDAsync_v2 | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2:
-    (to: u64, from: u64, bytes: usize) {
-        // SAFETY: the API asks the same of its caller.
+    cuMemcpy | cuMemcpyAsync | cuMemcpyHtoD_v2 | cuMemcpyDtoH_v2 | cuMemcpyDtoD_v2 | cuMemcpyHtoDAsync_v2
+        | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoDAsync_v2: (to: u64, from: u64, bytes: usize) {
+        // SAFETY: the driver's API asks the same of its caller.
         with_device(|device, _| unsafe { copy(&mut device.memory, (to, 0), (from, 0), bytes, 1) })
     }
 );
 
-export!(cudaMemcpy2D | cudaMemcpy2DAsync: (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: usize, rows: u64) {
-    // SAFETY: the runtime's API asks the same of its caller.
-    with_device(|device, _| unsafe { copy(&mut device.memory, (to, to_pitch), (from, from_pitch), width, rows) })
-});
+/// CUDA leaves a copy undefined if its `cudaMemcpyKind` does not fit its pointers.
+fn check_direction(
+    heap: &Heap,
+    memory: &GlobalMemory,
+    to: u64,
+    from: u64,
+    direction: usize,
+) -> Result<(), Fault> {
+    const NAMES: [&str; 4] = ["HostToHost", "HostToDevice", "DeviceToHost", "DeviceToDevice"];
+    let Some(name) = NAMES.get(direction) else { return Ok(()) };
+    for (side, address, is_on_device) in
+        [("destination", to, direction & 1 != 0), ("source", from, direction & 2 != 0)]
+    {
+        let owner = match heap.kind_of(memory, address) {
+            MemoryKind::Pageable if is_on_device && address != 0 => "host",
+            MemoryKind::Device if !is_on_device => "device",
+            _ => continue,
+        };
+        return Err(Fault::memory(format!(
+            "host code copies with `cudaMemcpy{name}`, but the {side} is the {owner}'s memory"
+        )));
+    }
+    Ok(())
+}
+
+export!(
+    cudaMemcpy2D | cudaMemcpy2DAsync:
+    (to: u64, to_pitch: u64, from: u64, from_pitch: u64, width: usize, rows: u64, direction: c_uint) {
+        with_device(|device, registry| {
+            if width > 0 && rows > 0 {
+                check_direction(&registry.heap, &device.memory, to, from, direction as usize)?;
+            }
+            // SAFETY: the runtime's API asks the same of its caller.
+            unsafe { copy(&mut device.memory, (to, to_pitch), (from, from_pitch), width, rows) }
+        })
+    }
+);
+
+export!(
+    cudaMemcpy | cudaMemcpy_ptds | cudaMemcpyAsync | cudaMemcpyAsync_ptsz:
+    (to: u64, from: u64, bytes: usize, direction: c_uint) {
+        // SAFETY: the runtime's API asks the same of its caller.
+        unsafe { cudaMemcpy2D(to, 0, from, 0, bytes, 1, direction) }
+    }
+);
 
 /// The source or the destination in a `CUDA_MEMCPY2D`.
 #[repr(C)]
@@ -155,3 +196,9 @@ fillers! {
     cuMemsetD16_v2 | cuMemsetD16Async: u16;
     cuMemsetD32_v2 | cuMemsetD32Async: u32;
 }
+
+export!(cudaMemset2D | cudaMemset2DAsync: (to: u64, pitch: u64, value: c_int, width: usize, rows: u64) {
+    // SAFETY: the runtime's API asks the same of its caller.
+    let mut statuses = (0..rows).map(|row| unsafe { fill(to + row * pitch, &[value as u8], width) });
+    statuses.find(|&status| status != SUCCESS).unwrap_or(SUCCESS)
+});

@@ -14,6 +14,7 @@ pub type Status = c_int;
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
+pub const INVALID_DEVICE: Status = 101;
 pub const NOT_FOUND: Status = 500;
 const ILLEGAL_ADDRESS: Status = 700;
 const LAUNCH_FAILED: Status = 719;
@@ -52,7 +53,7 @@ pub fn fail(status: Status) -> Status {
 
 /// A `<<<...>>>` has no result, so the runtime's functions that wait return the error of its kernel.
 pub fn of_last_kernel() -> Status {
-    if [ILLEGAL_ADDRESS, LAUNCH_FAILED].contains(&LAST.get()) {
+    if [ILLEGAL_ADDRESS, LAUNCH_FAILED, NOT_SUPPORTED].contains(&LAST.get()) {
         LAST.replace(SUCCESS)
     } else {
         SUCCESS
@@ -80,11 +81,12 @@ extern "C" fn cudaGetErrorName(status: Status) -> *const c_char {
         SUCCESS => c"cudaSuccess",
         INVALID_VALUE => c"cudaErrorInvalidValue",
         OUT_OF_MEMORY => c"cudaErrorMemoryAllocation",
+        INVALID_DEVICE => c"cudaErrorInvalidDevice",
         NOT_FOUND => c"cudaErrorSymbolNotFound",
         ILLEGAL_ADDRESS => c"cudaErrorIllegalAddress",
         LAUNCH_FAILED => c"cudaErrorLaunchFailure",
         NOT_SUPPORTED => c"cudaErrorNotSupported",
-        _ => c"an error from host code",
+        _ => c"an error code that the emulator never returns",
     }
     .as_ptr()
 }

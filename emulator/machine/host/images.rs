@@ -11,8 +11,7 @@ use std::slice::from_raw_parts;
 const FAT_BINARY: usize = 0xba55_ed50;
 const WRAPPER: usize = 0x4662_43b1;
 
-const NO_PTX: &str =
-    "it has only machine code. If it is yours, build it with PTX, as `nvcc -arch=sm_80` does";
+const NO_PTX: &str = "it has only machine code. If it is yours, build it with PTX, as `nvcc -arch=sm_80` does without `-rdc`";
 
 /// Returns the PTX that a card with this compute capability would get, or the reason why there is none.
 ///

@@ -1,7 +1,7 @@
 //! Names the functions that the stand-ins lack, when a program looks them up or calls them.
 
 use super::errors::{NOT_FOUND, NOT_SUPPORTED, SUCCESS, Status, report};
-use super::{Out, Text, answer, export, loader, static_runtime};
+use super::{Out, Text, answer, export, loader};
 use crate::job::Fault;
 use std::ffi::c_int;
 use std::path::Path;
@@ -11,18 +11,25 @@ pub fn lacks(what: &str) -> Status {
 }
 
 macro_rules! lacking {
-    ($why:literal: $($name:ident)*) => {$(
-        export!($name: () { lacks(concat!("`", stringify!($name), "`", $why)) });
+    ($status:expr, $why:literal: $($name:ident)*) => {$(
+        export!($name: () {
+            lacks(concat!("`", stringify!($name), "`", $why));
+            $status
+        });
     )*};
 }
 
+/// The closed libraries number their errors in their own ways.
+const CUBLAS_NOT_SUPPORTED: Status = 15;
+const CURAND_INTERNAL_ERROR: Status = 999;
+
 // The loader or `cuGetExportTable` would name these too. But many programs link to them and never
 // call them, and the loader may refuse such a program at its start.
-lacking! { "":
-    cudaStreamBeginCapture cudaStreamEndCapture cudaGraphCreate cudaGraphLaunch cudaHostRegister cudaIpcGetMemHandle
-    cudaIpcOpenMemHandle cudaCreateTextureObject __cudaRegisterManagedVar
+lacking! { NOT_SUPPORTED, "":
+    cudaStreamBeginCapture cudaStreamEndCapture cudaGraphCreate cudaGraphLaunch cudaIpcGetMemHandle
+    cudaIpcOpenMemHandle cudaCreateTextureObject
     cuStreamBeginCapture_v2 cuStreamEndCapture cuGraphCreate cuGraphLaunch cuGraphInstantiateWithFlags cuGraphDestroy
-    cuGraphExecDestroy cuGraphUpload cuCtxEnablePeerAccess cuMemcpyPeerAsync cuMemHostRegister_v2 cuMemCreate cuMemMap
+    cuGraphExecDestroy cuGraphUpload cuCtxEnablePeerAccess cuMemcpyPeerAsync cuMemCreate cuMemMap
     cuMemUnmap cuMemRelease cuMemSetAccess cuMemAddressReserve cuMemAddressFree cuMemGetAllocationGranularity
     cuLinkCreate_v2 cuLinkAddData_v2 cuLinkComplete cuTexObjectCreate cuTensorMapEncodeIm2col
     cuOccupancyMaxActiveClusters
@@ -35,21 +42,19 @@ export!(
     cublasSetStream_v2 | cublasSetMathMode | cublasDestroy_v2 | curandSetStream | curandSetPseudoRandomGeneratorSeed
         | curandDestroyGenerator: () { SUCCESS }
 );
-lacking! { ", which is in a closed library with no PTX":
+lacking! { CUBLAS_NOT_SUPPORTED, ", which is in a closed library with no PTX":
     cublasSgemm_v2 cublasDgemm_v2 cublasHgemm cublasGemmEx cublasGemmBatchedEx cublasGemmStridedBatchedEx
     cublasSgemmStridedBatched cublasDgemmStridedBatched cublasHgemmStridedBatched cublasLtMatmul
+}
+lacking! { CURAND_INTERNAL_ERROR, ", which is in a closed library with no PTX":
     curandGenerateUniform curandGenerateUniformDouble curandGenerateNormal curandGenerateNormalDouble
 }
 
 // NVIDIA's libraries ask for the driver's undocumented functions before they do anything else. So a
 // call of this shows that a program has called one of them, and the stack shows which.
 export!(cuGetExportTable: () {
-    let callers = loader::callers();
-    if let Some(name) = static_runtime::name_among(&callers) {
-        return lacks(&format!("`{name}`"));
-    }
     let file_name = |path: &str| Path::new(path).file_name().unwrap_or_default().display().to_string();
-    let places = callers.into_iter().filter_map(loader::place_of).map(|(file, symbol)| (file_name(&file), symbol));
+    let places = loader::callers().into_iter().filter_map(loader::place_of).map(|(file, symbol)| (file_name(&file), symbol));
     let places = Vec::from_iter(places);
     let outside = Vec::from_iter(places.iter().skip_while(|(file, _)| *file == places[0].0));
     let file = outside.first().map_or("", |(file, _)| file);

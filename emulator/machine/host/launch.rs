@@ -2,7 +2,7 @@
 
 use super::errors::{SUCCESS, Status, only_returned, report};
 use super::session::Session;
-use super::{Out, answer, export, with_device};
+use super::{Out, answer, export, streams, with_device};
 use crate::events::{Event, KernelRun};
 use crate::job::Fault;
 use crate::run::{Device, Dimensions, KernelLaunch};
@@ -83,8 +83,8 @@ thread_local! {
 }
 
 impl<Size: Copy + Into<u64>> Configuration<Size> {
-    fn new(grid: Dim3, block: Dim3, shared_bytes: Size) -> Self {
-        Self { grid, block, shared_bytes, stream: 0, attributes: null(), attribute_count: 0 }
+    fn new(grid: Dim3, block: Dim3, shared_bytes: Size, stream: usize) -> Self {
+        Self { grid, block, shared_bytes, stream, attributes: null(), attribute_count: 0 }
     }
 
     /// # Safety
@@ -115,6 +115,11 @@ impl<Size: Copy + Into<u64>> Configuration<Size> {
         with_device(|device, registry| {
             let linked = registry.kernel(handle, device)?;
             let (module, kernel, name) = (linked.module, linked.kernel, &linked.registered.name());
+            if streams::is_destroyed(self.stream) {
+                return Err(Fault::error(format!(
+                    "a device refuses to launch `{name}` on a stream that was destroyed"
+                )));
+            }
             let limit = linked.max_dynamic_shared_bytes();
             if shared_bytes > limit {
                 return Err(Fault::error(format!(
@@ -148,8 +153,8 @@ fn launch_in(
     result
 }
 
-export!(__cudaPushCallConfiguration: (grid: Dim3, block: Dim3, shared_bytes: u64) {
-    PENDING.with_borrow_mut(|pending| pending.push(Configuration::new(grid, block, shared_bytes)));
+export!(__cudaPushCallConfiguration: (grid: Dim3, block: Dim3, shared_bytes: u64, stream: usize) {
+    PENDING.with_borrow_mut(|pending| pending.push(Configuration::new(grid, block, shared_bytes, stream)));
     SUCCESS
 });
 
@@ -159,22 +164,22 @@ export!(__cudaPopCallConfiguration: (
     let Some(last) = PENDING.with_borrow_mut(Vec::pop) else {
         return report(Fault::error("host code calls a kernel without `<<<...>>>`"));
     };
-    answer(grid, last.grid) | answer(block, last.block) | answer(shared_bytes, last.shared_bytes) | answer(stream, 0)
+    answer(grid, last.grid) | answer(block, last.block) | answer(shared_bytes, last.shared_bytes) | answer(stream, last.stream)
 });
 
 macro_rules! launchers {
     ($is_cooperative:literal, $($runtime:ident)|+, $($driver:ident)|+) => {
-        export!($($runtime)|+: (handle: usize, grid: Dim3, block: Dim3, each: Pointers, shared_bytes: u64) {
+        export!($($runtime)|+: (handle: usize, grid: Dim3, block: Dim3, each: Pointers, shared_bytes: u64, stream: usize) {
             let arguments = Arguments { each, extra: null() };
             // SAFETY: the runtime's API asks the same of its caller.
-            unsafe { Configuration::new(grid, block, shared_bytes).launch(handle, arguments, $is_cooperative) }
+            unsafe { Configuration::new(grid, block, shared_bytes, stream).launch(handle, arguments, $is_cooperative) }
         });
 
         export!($($driver)|+: (
             handle: usize, x: c_uint, y: c_uint, z: c_uint, width: c_uint, height: c_uint, depth: c_uint,
-            shared_bytes: c_uint, _stream: usize, each: Pointers, extra: Pointers
+            shared_bytes: c_uint, stream: usize, each: Pointers, extra: Pointers
         ) {
-            let configuration = Configuration::new(Dim3([x, y, z]), Dim3([width, height, depth]), shared_bytes);
+            let configuration = Configuration::new(Dim3([x, y, z]), Dim3([width, height, depth]), shared_bytes, stream);
             // A cooperative launch has no parameter `extra`.
             let extra = if $is_cooperative { null() } else { extra };
             // SAFETY: the driver's API asks the same of its caller.

@@ -14,6 +14,7 @@ mod copies;
 mod device;
 mod elf;
 mod errors;
+mod heap;
 mod host_function;
 mod images;
 mod kernels;

@@ -8,6 +8,7 @@ use crate::link::LoadedModule;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 // The code that nvcc generates calls these when a program or a library is loaded.
 
@@ -30,8 +31,29 @@ extern "C" fn __cudaRegisterVar(module: usize, variable: usize, _: Text, name: T
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn __cudaInitModule() -> bool {
-    true
+extern "C" fn __cudaRegisterManagedVar(
+    module: usize,
+    pointer: &'static AtomicU64,
+    _: Text,
+    name: Text,
+) {
+    runtime().registry.managed.push((module, name.read(), pointer));
+}
+
+/// Host code calls this before it first uses a `__managed__` variable, which it reaches through a pointer.
+#[unsafe(no_mangle)]
+extern "C" fn __cudaInitModule(module: usize) -> bool {
+    let status = with_device(|device, registry| {
+        for (_, name, pointer) in
+            registry.managed.clone().into_iter().filter(|entry| entry.0 == module)
+        {
+            let address = registry.module(module, &name, device)?.address(&name).unwrap_or(0);
+            pointer.store(address, Ordering::Relaxed);
+            registry.variables.insert(address as usize, (module, name));
+        }
+        Ok(())
+    });
+    status == SUCCESS
 }
 
 export!(__cudaRegisterFatBinaryEnd: () { SUCCESS });

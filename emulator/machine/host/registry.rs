@@ -1,10 +1,12 @@
-//! The modules, kernels and variables that host code has loaded.
+//! The modules, kernels, variables and memory that host code has loaded or allocated.
 
+use super::heap::Heap;
 use super::{images, loader};
 use crate::job::Fault;
 use crate::link::{Kernel, LoadedModule};
 use crate::run::{Card, Device};
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU64;
 
 pub struct Registry {
     /// The handle of a module is its position here, plus one.
@@ -13,6 +15,9 @@ pub struct Registry {
     pub kernels: BTreeMap<usize, RegisteredKernel>,
     /// The module and the name of each variable, by the address of its counterpart in host code.
     pub variables: BTreeMap<usize, (usize, String)>,
+    /// The module and the name of each `__managed__` variable, and the pointer that host code has for it.
+    pub managed: Vec<(usize, String, &'static AtomicU64)>,
+    pub heap: Heap,
 }
 
 pub enum Module {
@@ -38,7 +43,13 @@ pub struct LinkedKernel<'a> {
 
 impl Registry {
     pub const fn new() -> Self {
-        Self { modules: vec![], kernels: BTreeMap::new(), variables: BTreeMap::new() }
+        Self {
+            modules: vec![],
+            kernels: BTreeMap::new(),
+            variables: BTreeMap::new(),
+            managed: vec![],
+            heap: Heap::new(),
+        }
     }
 
     /// Returns the module's handle.

@@ -2,6 +2,7 @@
 
 use super::errors::{SUCCESS, Status, of_last_kernel};
 use super::{Out, answer, export};
+use std::collections::BTreeSet;
 use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,7 +12,7 @@ export!(cudaDeviceSynchronize | cudaStreamSynchronize | cudaStreamSynchronize_pt
 
 export!(
     cuCtxSynchronize | cuCtxSynchronize_v2 | cuStreamSynchronize | cudaStreamQuery | cudaStreamQuery_ptsz | cuStreamQuery | cudaStreamWaitEvent
-        | cudaStreamWaitEvent_ptsz | cuStreamWaitEvent | cudaStreamDestroy | cuStreamDestroy_v2 | cudaEventSynchronize
+        | cudaStreamWaitEvent_ptsz | cuStreamWaitEvent | cudaEventSynchronize
         | cuEventSynchronize | cudaEventQuery | cuEventQuery | cudaThreadExchangeStreamCaptureMode
         | cuThreadExchangeStreamCaptureMode | cudaProfilerStart | cudaProfilerStop: () { SUCCESS }
 );
@@ -25,6 +26,18 @@ export!(
         answer(out, LAST.fetch_add(STEP, Ordering::Relaxed))
     }
 );
+
+/// Handles are not used again.
+static DESTROYED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+
+export!(cudaStreamDestroy | cuStreamDestroy_v2: (stream: usize) {
+    _ = DESTROYED.lock().map(|mut streams| streams.insert(stream));
+    SUCCESS
+});
+
+pub fn is_destroyed(stream: usize) -> bool {
+    stream != 0 && DESTROYED.lock().is_ok_and(|streams| streams.contains(&stream))
+}
 
 // All streams have one priority, and none is being captured.
 export!(cudaDeviceGetStreamPriorityRange | cuCtxGetStreamPriorityRange: (least: Out<'_, c_int>, most: Out<'_, c_int>) {

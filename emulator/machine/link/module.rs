@@ -30,7 +30,12 @@ impl LoadedModule {
             let (name, contents) =
                 (format!("`{}`", source_name(&variable.name)), vec![0; variable.bytes]);
             let element_bytes = variable.ty.bytes();
-            memory.allocate(Buffer { name, contents, element_bytes, start: 0, role }).map(Some)
+            let place = if variable.is_managed {
+                GlobalMemory::share_with_host
+            } else {
+                GlobalMemory::allocate
+            };
+            place(memory, Buffer { name, contents, element_bytes, start: 0, role }).map(Some)
         };
         let module = Self {
             addresses: ptx.variables.iter().map(allocate).collect::<Result<_, _>>()?,

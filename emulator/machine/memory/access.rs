@@ -1,11 +1,13 @@
 //! A warp's loads and stores: which memory each lane reaches, and the report if it may not.
 
-use super::{Allocation, Checked, LOCAL, Part, Payload, RANK_SHIFT, SHARED, Violation};
+use super::{
+    Allocation, Checked, LOCAL, Part, Payload, RANK_SHIFT, SHARED, Violation, little_endian,
+};
 use crate::job::Role;
 use crate::lanes::{self, Mask, Row};
 use crate::ptx::Space;
 use crate::races::{Access, Agent, Observer, Strength};
-use crate::run::{Context, Stop};
+use crate::run::{Context, Stop, Substitute};
 
 /// One access by each of some lanes.
 #[derive(Clone, Copy)]
@@ -138,11 +140,24 @@ impl<'a> Context<'a, '_> {
                 into,
             )?;
         }
-        match self.grid.racy_reads.pattern(self.site) {
-            Some(pattern) => lanes::each(racy).for_each(|lane| {
+        let part = &Part { lanes: racy, ..*part };
+        buffer.load_unrecorded(part, into)?;
+        match self.grid.racy_reads.substitute(self.site) {
+            Some(&Substitute::Pattern(pattern)) => lanes::each(racy).for_each(|lane| {
                 into.set(lane, (u128::MAX / 0xffff * u128::from(pattern)) >> (128 - 8 * part.size))
             }),
-            None => buffer.load_unrecorded(&Part { lanes: racy, ..*part }, into)?,
+            Some(Substitute::Contents { address, bytes, is_initial })
+                if *address == buffer.address =>
+            {
+                let lanes = if *is_initial {
+                    buffer.racing(part, &observer!(self, request))?
+                } else {
+                    racy
+                };
+                lanes::each(lanes)
+                    .for_each(|lane| into.set(lane, little_endian(&bytes[part.bytes(lane)])));
+            }
+            _ => {}
         }
         Ok(())
     }
@@ -283,7 +298,17 @@ impl<'a> Context<'a, '_> {
             return Err(self.misaligned(request, lanes));
         }
         match region {
-            Region::Global(buffer) => self.claim(buffer, request.strength, direction)?,
+            Region::Global(buffer) => match buffer.outside_views(&part) {
+                0 => self.claim(buffer, request.strength, direction)?,
+                outside => {
+                    return Err(self.violation(
+                        request,
+                        lanes::first(outside),
+                        direction,
+                        Violation::OutOfBounds,
+                    ));
+                }
+            },
             Region::Shared(rank) if self.cluster.blocks[rank].running_warps == 0 => {
                 let text = format!(
                     "an access to the shared memory of block {rank} of the cluster, which has exited"

@@ -45,6 +45,8 @@ pub struct Allocation {
     element_bytes: usize,
     /// The offset of the element that reports call element 0.
     start: usize,
+    /// The bytes that kernels may access, if the buffer is given to them as views of a part of it.
+    view: Option<Range<usize>>,
     bytes: Box<[UnsafeCell<u8>]>,
     /// What the running launch has done with the buffer. It changes at most once, from `UNUSED`.
     usage: AtomicU8,
@@ -65,6 +67,12 @@ impl GlobalMemory {
     /// True for an address that only the device can use.
     pub fn is_device_address(address: u64) -> bool {
         (FIRST_ADDRESS..LAST_ADDRESS).contains(&address)
+    }
+
+    /// Names an address that is near no buffer.
+    pub fn describe_stray(address: u64) -> String {
+        let guess = if Self::is_device_address(address) { " and may have been freed" } else { "" };
+        format!("address {address:#x}, which is in no buffer{guess}")
     }
 
     /// Adds a buffer at a new address, and returns the address of its first byte.
@@ -90,17 +98,24 @@ impl GlobalMemory {
         self.insert(address, buffer).map(|()| address)
     }
 
-    /// Renames the buffer that has `address`. Reports then count its elements from there.
-    pub fn describe(&mut self, address: u64, name: String, element_bytes: usize) {
+    /// Says that kernels get a view of `length` bytes from `address`. Reports then give its buffer this name,
+    /// and count elements from there. Until `forget_views`, bytes before the first view or after the last
+    /// are out of bounds.
+    pub fn add_view(&mut self, address: u64, length: usize, name: String, element_bytes: usize) {
         let Some(buffer) = self.position(address).map(|at| &mut self.allocations[at]) else {
             return;
         };
-        if let Some(start) =
-            address.checked_sub(buffer.address).filter(|&start| start < buffer.len() as u64)
-        {
-            (buffer.name, buffer.start, buffer.element_bytes) =
-                (name, start as usize, element_bytes.max(1));
+        let start = address.wrapping_sub(buffer.address) as usize;
+        if start < buffer.len() {
+            let end = start.saturating_add(length).min(buffer.len());
+            let earlier = buffer.view.take().unwrap_or(start..end);
+            buffer.view = Some(earlier.start.min(start)..earlier.end.max(end));
+            (buffer.name, buffer.start, buffer.element_bytes) = (name, start, element_bytes.max(1));
         }
+    }
+
+    pub fn forget_views(&mut self) {
+        self.allocations.iter_mut().for_each(|buffer| buffer.view = None);
     }
 
     /// Adds a buffer at its address in the host's memory, so that host code can access it too.
@@ -130,7 +145,17 @@ impl GlobalMemory {
         let at = self.allocations.partition_point(|other| other.address < address);
         self.allocations.insert(
             at,
-            Allocation { address, name, role, element_bytes, start, bytes, usage, pages },
+            Allocation {
+                address,
+                name,
+                role,
+                element_bytes,
+                start,
+                view: None,
+                bytes,
+                usage,
+                pages,
+            },
         );
         Ok(())
     }
@@ -164,9 +189,7 @@ impl GlobalMemory {
 
     /// The `length` bytes at `address`, for the host to read or to write between launches.
     pub fn bytes(&mut self, address: u64, length: usize) -> Result<&mut [u8], String> {
-        let at = self
-            .position(address)
-            .ok_or_else(|| format!("address {address:#x} is in no buffer"))?;
+        let at = self.position(address).ok_or_else(|| Self::describe_stray(address))?;
         let allocation = &mut self.allocations[at];
         let offset = address.wrapping_sub(allocation.address) as usize;
         match offset.checked_add(length).filter(|&end| end <= allocation.len()) {
@@ -236,13 +259,36 @@ impl Allocation {
 
     /// Names the first element outside the buffer that an access from `address` on reaches.
     pub fn describe_overrun(&self, address: u64) -> String {
-        let end = self.address + self.len() as u64;
-        let outside = if (self.address..end).contains(&address) { end } else { address };
-        format!(
-            "{}, which has {}",
-            self.describe(outside),
-            (self.len() - self.start) / self.element_bytes
-        )
+        let bounds = self.view.clone().unwrap_or(0..self.len());
+        let [first, end] = [bounds.start, bounds.end].map(|offset| self.address + offset as u64);
+        let outside = if (first..end).contains(&address) { end } else { address };
+        let kind = if bounds.len() < self.len() { "is a view that " } else { "" };
+        let count = (bounds.end - self.start) / self.element_bytes;
+        format!("{}, which {kind}has {count}", self.describe(outside))
+    }
+
+    /// The lanes that access the buffer outside of its views.
+    #[inline]
+    pub fn outside_views(&self, part: &Part) -> lanes::Mask {
+        let is_outside = |view: &Range<usize>, lane| {
+            part.offset(lane) < view.start || part.offset(lane) + part.size > view.end
+        };
+        self.view
+            .as_ref()
+            .map_or(0, |view| part.lanes & lanes::select(|lane| is_outside(view, lane)))
+    }
+
+    /// The lanes whose read would race with an earlier write.
+    pub fn racing(&self, part: &Part, by: &Observer<'_>) -> Checked<lanes::Mask> {
+        let mut racing = 0;
+        if self.read_only().is_none() {
+            self.for_each_lane(part, |lane, history, _, range| {
+                racing |=
+                    u32::from(history.check_read(range, by, part.thread(lane)).is_err()) << lane;
+                Ok(())
+            })?;
+        }
+        Ok(racing)
     }
 
     /// Decides whether the launch keeps a history for this buffer, unless that has been decided.

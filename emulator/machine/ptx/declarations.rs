@@ -43,6 +43,8 @@ pub struct Variable {
     pub numbered: Option<u32>,
     /// The initial values of the first elements.
     pub initializers: Vec<Initializer>,
+    /// True if host code can access it too.
+    pub is_managed: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -67,6 +69,7 @@ impl Lexer<'_> {
             return self.error("expected a state space, such as `.param`");
         };
         let (mut ty, mut alignment, mut width, mut is_pointer) = (None, None, 1, false);
+        let mut is_managed = false;
         while let Some(modifier) = self.dotted() {
             match modifier {
                 // After `.ptr`, the modifiers describe what the parameter points to.
@@ -74,7 +77,8 @@ impl Lexer<'_> {
                 "global" | "shared" | "const" | "local" if is_pointer => {}
                 "ptr" => is_pointer = true,
                 "align" => alignment = Some(self.count()? as usize),
-                "attribute" => self.skip_past(')')?,
+                // The other attribute, `.unified`, only adds an identifier to that.
+                "attribute" => is_managed = self.skip_past(')').map(|()| true)?,
                 "v2" | "v4" => width = 2 << usize::from(modifier == "v4"),
                 _ if ty.is_none() && Type::named(modifier).is_some() => ty = Type::named(modifier),
                 _ => {
@@ -98,6 +102,7 @@ impl Lexer<'_> {
             bytes,
             numbered: None,
             initializers: vec![],
+            is_managed,
         };
         self.declarator(element)
     }

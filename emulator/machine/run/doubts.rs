@@ -2,7 +2,8 @@
 //!
 //! A read is doubtful if its value is undefined, or if it races with a write from its own block. Triton
 //! makes the second kind: if a tile has fewer elements than the block has threads, the spare threads
-//! load copies and drop them, while the owners may already be storing their results in place.
+//! load copies and drop them, while the owners may already be storing their results in place. Or all threads
+//! load a flag, and one of them goes on to set it.
 
 use super::launch::Prepared;
 use super::{Device, Findings, Stop};
@@ -15,15 +16,29 @@ pub struct RacyRead {
     pub site: u32,
     pub warp: usize,
     pub lanes: Mask,
+    /// The address, if the write is atomic.
+    pub flag: Option<u64>,
     pub fault: Fault,
+}
+
+/// What racy reads get in place of the bits in memory.
+pub enum Substitute {
+    Pattern(u16),
+    /// What the buffer at `address` holds after the launch. If `is_initial`, it is what the buffer has
+    /// held before, and it is only for reads that come after the write that they race with.
+    Contents {
+        address: u64,
+        bytes: Vec<u8>,
+        is_initial: bool,
+    },
 }
 
 /// The reads that are left out of the check for races, in every block.
 #[derive(Default)]
 pub struct RacyReads {
     reads: Vec<RacyRead>,
-    /// If set, the reads at this site get these bits in place of those in memory.
-    replaced: Option<(u32, u16)>,
+    /// The site whose reads get other bits, if there is one.
+    replaced: Option<(u32, Substitute)>,
 }
 
 impl RacyReads {
@@ -33,8 +48,8 @@ impl RacyReads {
         matching.fold(0, |lanes, read| lanes | read.lanes)
     }
 
-    pub fn pattern(&self, site: u32) -> Option<u16> {
-        self.replaced.filter(|replaced| replaced.0 == site).map(|replaced| replaced.1)
+    pub fn substitute(&self, site: u32) -> Option<&Substitute> {
+        self.replaced.as_ref().filter(|replaced| replaced.0 == site).map(|replaced| &replaced.1)
     }
 }
 
@@ -61,12 +76,36 @@ impl Device {
         });
         self.filler = filler;
         checked?;
-        self.check_racy_reads(findings.depends_on_order, differs)?;
+        self.check_racy_reads(launch, findings.depends_on_order, differs)?;
         self.run(launch).map_err(Stop::into_fault)
+    }
+
+    /// The values that the racy reads at a site are tried with. If they race only with atomic writes to one
+    /// buffer, they can get just the old value or the new one.
+    fn substitutes(&mut self, launch: &Prepared<'_>, site: u32) -> Result<Vec<Substitute>, Fault> {
+        let reads = self.racy_reads.reads.iter().filter(|read| read.site == site);
+        let buffers = reads.map(|read| {
+            self.memory.nearest(read.flag?).map(|buffer| (buffer.address, buffer.len()))
+        });
+        let mut buffers = Vec::from_iter(buffers);
+        buffers.dedup();
+        let [Some((address, length))] = buffers[..] else {
+            let patterns = [Filler::NAN.pattern].into_iter().chain(undefined::OTHER_PATTERNS);
+            return Ok(patterns.map(Substitute::Pattern).collect());
+        };
+        let contents = |this: &mut Self, is_initial| {
+            let bytes = this.memory.bytes(address, length).map_err(Fault::error)?.to_vec();
+            Ok::<_, Fault>(Substitute::Contents { address, bytes, is_initial })
+        };
+        self.run(launch).map_err(Stop::into_fault)?;
+        let last = contents(self, false)?;
+        self.memory.end_launch(true);
+        Ok(vec![last, contents(self, true)?])
     }
 
     fn check_racy_reads(
         &mut self,
+        launch: &Prepared<'_>,
         depends_on_order: bool,
         differs: impl Fn(&mut Self) -> bool,
     ) -> Result<(), Fault> {
@@ -76,11 +115,10 @@ impl Device {
         firsts.sort_by_key(|(site, _)| *site);
         firsts.dedup_by_key(|(site, _)| *site);
         for (site, fault) in &firsts {
-            let matters =
-                [Filler::NAN.pattern].into_iter().chain(undefined::OTHER_PATTERNS).any(|pattern| {
-                    self.racy_reads.replaced = Some((*site, pattern));
-                    differs(self)
-                });
+            let matters = self.substitutes(launch, *site)?.into_iter().any(|substitute| {
+                self.racy_reads.replaced = Some((*site, substitute));
+                differs(self)
+            });
             self.racy_reads.replaced = None;
             if matters {
                 return Err(fault.clone());

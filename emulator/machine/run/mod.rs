@@ -17,6 +17,7 @@ pub use barrier::{BarrierKind, Reduction};
 pub use card::Card;
 pub use cluster::{Block, Cluster};
 pub use context::{Context, Stop};
+pub use doubts::Substitute;
 pub use grid::{Findings, Grid};
 pub use launch::{Device, Dimensions, KernelLaunch};
 pub use warp::Warp;

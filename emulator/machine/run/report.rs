@@ -8,7 +8,7 @@ use super::{Context, Grid, Stop, Warp};
 use crate::isa::Action;
 use crate::job::Fault;
 use crate::lanes::{self, WARP};
-use crate::memory::{LOCAL, SHARED};
+use crate::memory::{GlobalMemory, LOCAL, SHARED};
 use crate::ptx::Position;
 use crate::races::{Access, Conflict, Strength};
 use std::path::Path as FilePath;
@@ -205,7 +205,10 @@ impl Context<'_, '_> {
         let lanes = if read.agent == write.agent { 1 << read.lane } else { lanes::ALL };
         match self.grid.racy_reads.lanes(read.site, warp) & lanes == lanes {
             true => Stop::Fault(fault.into()),
-            false => Stop::RacyRead(RacyRead { site: read.site, warp, lanes, fault }.into()),
+            false => {
+                let flag = (write.strength != Strength::Plain).then_some(address);
+                Stop::RacyRead(RacyRead { site: read.site, warp, lanes, flag, fault }.into())
+            }
         }
     }
 
@@ -243,7 +246,7 @@ impl Context<'_, '_> {
         } else if let Some(buffer) = self.grid.memory.nearest(address) {
             buffer.describe(address)
         } else {
-            format!("address {address:#x}, which is in no buffer")
+            GlobalMemory::describe_stray(address)
         }
     }
 

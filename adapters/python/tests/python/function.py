@@ -40,6 +40,13 @@ def gradient(x):
     return torch.autograd.grad(y, x, x.cos())
 
 
+def shrunk_and_normalised_gradient(x):
+    x = x.detach().requires_grad_()
+    rows = x.flatten(1)
+    y = torch._weight_norm(torch.nn.functional.softshrink(rows) + rows.hardshrink() + 1, rows[:, :1].contiguous())
+    return torch.autograd.grad(y, x, rows.cos())
+
+
 class StraightThrough(torch.autograd.Function):
     @staticmethod
     def forward(ctx, x):

@@ -39,6 +39,7 @@ fn pytorch_and_the_built_in_variants_agree_with_the_trace() {
         "casts",
         "autocast",
         "gradient",
+        "shrunk_and_normalised_gradient",
         "own_backward",
         "unsorted",
         "update",

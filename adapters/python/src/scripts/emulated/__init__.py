@@ -27,8 +27,9 @@ def install() -> None:
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
     hooks = {
         "torch": ("operators", "run_on_cpu"),
+        "torch.cuda.memory": ("memory", "count_allocations"),
         "triton.compiler.compiler": ("kernels", "load_ptx"),
-        "triton.runtime.jit": ("kernels", "name_buffers"),
+        "triton.runtime.jit": ("kernels", "describe_arguments"),
         "triton.runtime.autotuner": ("kernels", "untime_triton"),
         "torch._inductor.runtime.benchmarking": ("kernels", "untime_inductor"),
     }

@@ -1,4 +1,4 @@
-"""Gives the emulator a Triton kernel's source lines and names, and keeps autotuners from timing it."""
+"""Gives the emulator a Triton kernel's source lines and its arguments' names and bounds, and keeps autotuners from timing it."""
 
 from collections.abc import Callable
 
@@ -18,12 +18,25 @@ def load_ptx(compiler: Object) -> None:
     wrap(compiler.CompiledKernel, "__init__", make)
 
 
-def name_buffers(jit: Object) -> None:
+def describe_arguments(jit: Object) -> None:
     def run(original: Function, function: Object, *args: Object, **kwargs: Object) -> Object:
-        for name, value in [*zip(function.arg_names, args, strict=False), *kwargs.items()]:
-            if getattr(value, "is_cuda", False) and type(value).__name__ != "FakeTensor":
-                library.describe(value.data_ptr(), f"`{name}`".encode(), value.element_size())
-        return original(function, *args, **kwargs)
+        import torch
+
+        named = [*zip(function.arg_names, args, strict=False), *kwargs.items()]
+        arguments = [(name, x) for name, value in named for x in torch.utils._pytree.tree_leaves(value)]
+        for name, x in arguments:
+            if isinstance(x, torch.Tensor) and type(x).__name__ != "FakeTensor" and x.numel():
+                length = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+                library.add_view(x.data_ptr(), length * x.element_size(), f"`{name}`".encode(), x.element_size())
+        # A descriptor or a wrapper may reach other parts of a storage than the tensors beside it.
+        if any(
+            not isinstance(x, torch.Tensor) and (hasattr(x, "base") or hasattr(x, "data_ptr")) for _, x in arguments
+        ):
+            library.forget_views()
+        try:
+            return original(function, *args, **kwargs)
+        finally:
+            library.forget_views()
 
     wrap(jit.JITFunction, "run", run)
 

@@ -50,6 +50,18 @@ def operator(name: str) -> OpOverload:
 
 
 def run(name: str, *args: Object, **kwargs: Object) -> Object:
+    try:
+        results = compute(name, args, kwargs)
+    except NotImplementedError as error:
+        library.lacks(f"the emulator cannot run `aten::{name}` on the CPU: {str(error).splitlines()[0]}".encode())
+        raise
+    is_transfer = name == "copy_" and not all(x.is_cuda for x in args[:2])
+    if logs_operators() and not is_transfer:
+        library.ran_on_cpu(name.partition(".")[0].encode())
+    return results
+
+
+def compute(name: str, args: Object, kwargs: Object) -> Object:
     op = operator(name)
     tensors = [x for x in tree_leaves([args, kwargs]) if isinstance(x, torch.Tensor)]
     is_mixed = any(not x.is_cuda and x.dim() for x in tensors)
@@ -57,8 +69,6 @@ def run(name: str, *args: Object, **kwargs: Object) -> Object:
         raise RuntimeError(
             "Expected all tensors to be on the same device, but found at least two devices, cuda:0 and cpu!"
         )
-    if logs_operators() and (name != "copy_" or all(x.is_cuda for x in tensors)):
-        library.ran_on_cpu(name.partition(".")[0].encode())
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(op.name(), "CPU") or widens(name, args):
         return decomposed(op, args, kwargs)
 
@@ -105,9 +115,7 @@ def decomposed(op: OpOverload, args: Object, kwargs: Object) -> Object:
     if op._schema.overload_name == "dtype" and op.__name__.partition(".")[0] in ("mm", "bmm"):
         return op.overloadpacket(args[0].to(args[2]), args[1].to(args[2]))
     if op not in decomposition_table:
-        raise NotImplementedError(
-            f"the emulator cannot run `{op.name()}`: it has neither PTX nor a version for the CPU"
-        )
+        raise NotImplementedError(f"`{op.name()}` has only a CUDA kernel, which has no PTX")
     return decomposition_table[op](*args, **kwargs)
 
 

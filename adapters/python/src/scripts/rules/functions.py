@@ -31,6 +31,11 @@ def gelu_backward(out: Tensor, dy: Tensor, x: Tensor, approximate: str = "none")
     return gradients(lambda x: torch.nn.functional.gelu(x, approximate=approximate), dy, x)
 
 
+@rule("hardshrink_backward softshrink_backward")
+def shrink_backward(out: Tensor, dy: Tensor, x: Tensor, limit: float) -> Tensor:
+    return torch.where(x.abs() <= limit, 0, dy)
+
+
 def formula(name: str, function: Callable[..., Tensor]) -> None:
     """Registers a function that is computed in f32 or f64, and rounded once."""
 

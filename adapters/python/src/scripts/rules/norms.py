@@ -41,6 +41,13 @@ def rms_norm(
     )
 
 
+@rule("_weight_norm_interface_backward")
+def weight_norm_backward(out: Value, dy: Tensor, direction: Tensor, length: Tensor, norms: Tensor, axis: int) -> Value:
+    dy, unit = widened(dy), widened(direction) / norms
+    of_length = (dy * unit).sum_to_size(length.shape)
+    return (dy - unit * of_length) * (length / norms), of_length
+
+
 @rule("native_group_norm")
 def group_norm(out: Value, x: Tensor, weight: Value, bias: Value, *sizes: Value) -> Value:
     batch, channels, positions, groups, eps = sizes

@@ -123,11 +123,13 @@ fn install(parent: &Path, folder: &Path, toolchain: &Toolchain) -> std::io::Resu
     pip.args(PIP).arg(&target).args(PACKAGES).arg("--quiet").env("TMPDIR", temporary.path());
     match process::run(pip, &[], DOWNLOAD_TIMEOUT)? {
         output if output.status.code() == Some(0) => {
-            // The packages lack the name that linkers look for.
-            std::os::unix::fs::symlink(
-                "libnvrtc.so.13",
-                target.join(ROOT).join("lib/libnvrtc.so"),
-            )?;
+            // The packages lack the names that linkers look for.
+            for name in ["libcudart.so", "libnvrtc.so"] {
+                std::os::unix::fs::symlink(
+                    format!("{name}.13"),
+                    target.join(ROOT).join("lib").join(name),
+                )?;
+            }
             fs::rename(target, folder)
         }
         output => Err(std::io::Error::other(format!("pip {}", output.describe()))),
