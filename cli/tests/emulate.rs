@@ -88,7 +88,7 @@ fn views_locks_and_statistics_of_memory() {
         "element 100 of `view`, which is a view that has 100",
         "element 100 of `pinned`",
         "of `counts` in `add_under_lock`",
-        "Findings: 3.",
+        "Findings: 4.",
         "could not run: the emulator cannot run `aten::histc`",
         "all assertions hold",
     ];

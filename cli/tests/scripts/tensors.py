@@ -50,6 +50,9 @@ torch.testing.assert_close(summed(rows, torch.zeros(512, device="cuda")), rows.s
 with pytest.raises(RuntimeError):
     summed(rows, torch.empty(512, device="cuda"))
 
+with pytest.raises(RuntimeError, match=r"(?s)element 0 of `out_ptr0`.*\.py:\d"):
+    torch.compile(lambda x, ids, y: x.scatter_(0, ids, y))(whole, torch.zeros(512, device="cuda").long(), rows[0])
+
 with pytest.raises(NotImplementedError):
     torch.arange(4, device="cuda").histc()
 print("all assertions hold")

@@ -31,6 +31,7 @@ def install() -> None:
         "triton.compiler.compiler": ("kernels", "load_ptx"),
         "triton.runtime.jit": ("kernels", "describe_arguments"),
         "triton.runtime.autotuner": ("kernels", "untime_triton"),
+        "torch._inductor.runtime.static_triton_launcher": ("kernels", "describe_inductors_kernels"),
         "torch._inductor.runtime.benchmarking": ("kernels", "untime_inductor"),
     }
     for watched, (module, name) in hooks.items():

@@ -1,6 +1,7 @@
 """Gives the emulator a Triton kernel's source lines and its arguments' names and bounds, and keeps autotuners from timing it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 
 from ..hooks import Object, wrap
 from . import library
@@ -18,27 +19,47 @@ def load_ptx(compiler: Object) -> None:
     wrap(compiler.CompiledKernel, "__init__", make)
 
 
+def add_views(named: Iterable[tuple[str, Object]]) -> None:
+    """Names the tensors' storages in reports, and makes what lies outside of the tensors out of bounds."""
+    import torch
+
+    arguments = [(name, x) for name, value in named for x in torch.utils._pytree.tree_leaves(value)]
+    for name, x in arguments:
+        if isinstance(x, torch.Tensor) and type(x).__name__ != "FakeTensor" and x.numel():
+            length = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+            library.add_view(x.data_ptr(), length * x.element_size(), f"`{name}`".encode(), x.element_size())
+    # A descriptor or a wrapper may reach other parts of a storage than the tensors beside it.
+    if any(not isinstance(x, torch.Tensor) and (hasattr(x, "base") or hasattr(x, "data_ptr")) for _, x in arguments):
+        library.forget_views()
+
+
 def describe_arguments(jit: Object) -> None:
     def run(original: Function, function: Object, *args: Object, **kwargs: Object) -> Object:
-        import torch
-
-        named = [*zip(function.arg_names, args, strict=False), *kwargs.items()]
-        arguments = [(name, x) for name, value in named for x in torch.utils._pytree.tree_leaves(value)]
-        for name, x in arguments:
-            if isinstance(x, torch.Tensor) and type(x).__name__ != "FakeTensor" and x.numel():
-                length = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-                library.add_view(x.data_ptr(), length * x.element_size(), f"`{name}`".encode(), x.element_size())
-        # A descriptor or a wrapper may reach other parts of a storage than the tensors beside it.
-        if any(
-            not isinstance(x, torch.Tensor) and (hasattr(x, "base") or hasattr(x, "data_ptr")) for _, x in arguments
-        ):
-            library.forget_views()
+        add_views([*zip(function.arg_names, args, strict=False), *kwargs.items()])
         try:
             return original(function, *args, **kwargs)
         finally:
             library.forget_views()
 
     wrap(jit.JITFunction, "run", run)
+
+
+def describe_inductors_kernels(launchers: Object) -> None:
+    """Inductor loads and launches kernels by itself."""
+
+    def load(original: Function, kernel: Object, *args: Object) -> None:
+        if kernel.cubin_path and (ptx := Path(kernel.cubin_path).with_suffix(".ptx")).is_file():
+            kernel.cubin_path = str(ptx)
+        original(kernel, *args)
+
+    def run(original: Function, kernel: Object, x: int, y: int, z: int, stream: int, *args: Object) -> None:
+        add_views(zip(kernel.arg_names, args, strict=False))
+        # The names stay. Inductor may write to the padding that it has allocated behind a tensor.
+        library.forget_views()
+        original(kernel, x, y, z, stream, *args)
+
+    wrap(launchers.StaticallyLaunchedTritonKernel, "load_kernel", load)
+    wrap(launchers.StaticallyLaunchedTritonKernel, "run", run)
 
 
 def run_once(function: Callable[[], object], quantiles: list[float] | None = None, **_: Object) -> Object:
