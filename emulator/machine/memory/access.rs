@@ -192,12 +192,41 @@ impl<'a> Context<'a, '_> {
                 Region::Shared(rank) => {
                     this.visit(rank, &request, part);
                     let met = this.cluster.blocks[rank].order.met;
-                    this.cluster.shared[rank].store(part, &observer!(this, request), met, values)?
+                    match this.cluster.shared[rank].store(
+                        part,
+                        &observer!(this, request),
+                        met,
+                        values,
+                    ) {
+                        Err((lane, Violation::Race(_)))
+                            if this.is_tritons(request.addresses[lane]) =>
+                        {
+                            let groups = lanes::groups(&part.offsets, part.lanes);
+                            let lanes =
+                                groups.fold(0, |all, (_, group)| all | 1 << lanes::first(group));
+                            let distinct = Part { lanes, ..*part };
+                            this.cluster.shared[rank].store(
+                                &distinct,
+                                &observer!(this, request),
+                                met,
+                                values,
+                            )?
+                        }
+                        result => result?,
+                    }
                 }
                 Region::Local => this.store_local(part, values)?,
             };
             Ok(())
         })
+    }
+
+    /// True for the shared memory that Triton's compiler manages. If several lanes hold copies of one
+    /// element, it lets them all store theirs with one instruction. After a reduction with fused
+    /// multiply-adds those copies may be rounded differently, and any of them will do.
+    #[cold]
+    fn is_tritons(&self, address: u64) -> bool {
+        self.shared_variable(address).is_some_and(|(name, ..)| name == "global_smem")
     }
 
     /// Reads any number of bytes for one lane, one at a time.

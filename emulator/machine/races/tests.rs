@@ -34,6 +34,15 @@ fn a_write_races_with_any_earlier_reader() {
 }
 
 #[test]
+fn only_tritons_lanes_may_store_unequal_copies_at_once() {
+    let program =
+        |name: &str| Program::new(&format!(".shared .u32 {name}; st.shared.u32 [{name}], thread"));
+    assert!(program("global_smem").threads(32).run().is_ok());
+    program("global_smem").threads(64).assert_fault("a race");
+    program("tile").threads(32).assert_fault("a race");
+}
+
+#[test]
 fn neighbouring_bytes_and_equal_bits_do_not_race() {
     assert_lanes("mad.wide.u32 d, lane, 1, memory; st.u8 [d], lane; ld.u8 r, [d]", |lane| lane);
     assert_eq!(

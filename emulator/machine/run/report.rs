@@ -263,7 +263,7 @@ impl Context<'_, '_> {
     }
 
     /// The name and the length of the shared variable nearest to an address, and the offset in it.
-    fn shared_variable(&self, address: u64) -> Option<(&str, i64, i64)> {
+    pub fn shared_variable(&self, address: u64) -> Option<(&str, i64, i64)> {
         let address = SHARED.offset(address)?;
         let (rank, offset) = self.shared_target(address);
         let offset = if rank < self.cluster.blocks.len() {

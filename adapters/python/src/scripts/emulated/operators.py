@@ -15,7 +15,8 @@ from . import library, logs_operators
 # These have CUDA versions that launch no kernel.
 NATIVE = set(
     "_efficientzerotensor _local_scalar_dense _pin_memory _reshape_alias as_strided as_strided_ empty empty_strided "
-    "is_pinned is_set_to record_stream resize_ set_ unfold view view_as_complex view_as_real _fused_sdp_choice".split()
+    "is_pinned is_set_to record_stream resize_ set_ unfold view view_as_complex view_as_real _fused_sdp_choice "
+    "_use_cudnn_ctc_loss".split()
 )
 # These have one version for all devices, which goes on to a kernel or to cuDNN by itself.
 SHARED = ["copy_", "convolution", "convolution_backward", "_convolution"]
