@@ -27,6 +27,15 @@ def add_under_lock(rows, total, lock, counts):
     tl.atomic_xchg(lock, 0)
 
 
+@triton.jit
+def divide_when_last(first, sums):
+    """Only the thread that adds to the sums also stores their quotient. It reads past the view `first`."""
+    tl.atomic_add(sums, tl.sum(tl.load(first + tl.arange(0, 128))), sem="relaxed")
+    tl.atomic_add(sums + 1, 1, sem="release")
+    if tl.load(sums + 1) == tl.num_programs(0):
+        tl.store(sums + 2, tl.load(sums) / 2)
+
+
 def summed(rows, total):
     add_under_lock[(len(rows),)](rows, total, *(torch.zeros(1, dtype=torch.int32, device="cuda") for _ in "ab"))
     return total
@@ -43,6 +52,10 @@ for arguments in [(whole[:100], None), (None, torch.zeros(100).pin_memory())]:
         fill[(1,)](*arguments)
 fill[(1,)](whole[72:], None)
 assert whole.sum() == 128
+
+sums = torch.zeros(3, device="cuda")
+divide_when_last[(1,)](whole[72:73], sums)
+assert sums[2] == 64
 
 # The race is harmless if the total starts as zeros.
 rows = torch.randn(6, 512, device="cuda")

@@ -327,9 +327,10 @@ impl<'a> Context<'a, '_> {
             return Err(self.misaligned(request, lanes));
         }
         match region {
-            Region::Global(buffer) => match buffer.outside_views(&part) {
-                0 => self.claim(buffer, request.strength, direction)?,
-                outside => {
+            Region::Global(buffer) => {
+                let outside =
+                    if direction == Direction::Write { buffer.outside_views(&part) } else { 0 };
+                if outside != 0 {
                     return Err(self.violation(
                         request,
                         lanes::first(outside),
@@ -337,7 +338,8 @@ impl<'a> Context<'a, '_> {
                         Violation::OutOfBounds,
                     ));
                 }
-            },
+                self.claim(buffer, request.strength, direction)?
+            }
             Region::Shared(rank) if self.cluster.blocks[rank].running_warps == 0 => {
                 let text = format!(
                     "an access to the shared memory of block {rank} of the cluster, which has exited"

@@ -45,7 +45,7 @@ pub struct Allocation {
     element_bytes: usize,
     /// The offset of the element that reports call element 0.
     start: usize,
-    /// The bytes that kernels may access, if the buffer is given to them as views of a part of it.
+    /// The bytes that kernels may write, if the buffer is given to them as views of a part of it.
     view: Option<Range<usize>>,
     bytes: Box<[UnsafeCell<u8>]>,
     /// What the running launch has done with the buffer. It changes at most once, from `UNUSED`.
@@ -99,8 +99,8 @@ impl GlobalMemory {
     }
 
     /// Says that kernels get a view of `length` bytes from `address`. Reports then give its buffer this name,
-    /// and count elements from there. Until `forget_views`, bytes before the first view or after the last
-    /// are out of bounds.
+    /// and count elements from there. Until `forget_views`, a write before the first view or after the last
+    /// is out of bounds. Reads are not, since kernels also take a view as the base for their own indices.
     pub fn add_view(&mut self, address: u64, length: usize, name: String, element_bytes: usize) {
         let Some(buffer) = self.position(address).map(|at| &mut self.allocations[at]) else {
             return;

@@ -57,18 +57,13 @@ impl Device {
     /// Runs a launch, and fails if a doubtful read changes what it writes.
     pub(super) fn run_with_doubts(&mut self, launch: &Prepared<'_>) -> Result<Findings, Fault> {
         self.racy_reads = RacyReads::default();
-        let findings = loop {
-            match self.run(launch) {
-                Err(Stop::RacyRead(read)) => self.racy_reads.reads.push(*read),
-                result => break result.map_err(Stop::into_fault)?,
-            }
-        };
+        let findings = self.run_past_racy_reads(launch)?;
         if findings.undefined.is_empty() && self.racy_reads.reads.is_empty() {
             return Ok(findings);
         }
         let (filler, changes) = (self.filler, self.memory.digest_of_changes());
         let differs = |this: &mut Self| {
-            this.run(launch).is_err() || this.memory.digest_of_changes() != changes
+            this.run_past_racy_reads(launch).is_err() || this.memory.digest_of_changes() != changes
         };
         let checked = undefined::check(&findings.undefined, |other| {
             self.filler = other;
@@ -78,6 +73,16 @@ impl Device {
         checked?;
         self.check_racy_reads(launch, findings.depends_on_order, differs)?;
         self.run(launch).map_err(Stop::into_fault)
+    }
+
+    /// Runs a launch again for each racy read that it meets, which is then left out of the check.
+    fn run_past_racy_reads(&mut self, launch: &Prepared<'_>) -> Result<Findings, Fault> {
+        loop {
+            match self.run(launch) {
+                Err(Stop::RacyRead(read)) => self.racy_reads.reads.push(*read),
+                result => return result.map_err(Stop::into_fault),
+            }
+        }
     }
 
     /// The values that the racy reads at a site are tried with. If they race only with atomic writes to one
@@ -109,23 +114,24 @@ impl Device {
         depends_on_order: bool,
         differs: impl Fn(&mut Self) -> bool,
     ) -> Result<(), Fault> {
-        let mut firsts = Vec::from_iter(
-            self.racy_reads.reads.iter().map(|read| (read.site, read.fault.clone())),
-        );
-        firsts.sort_by_key(|(site, _)| *site);
-        firsts.dedup_by_key(|(site, _)| *site);
-        for (site, fault) in &firsts {
-            let matters = self.substitutes(launch, *site)?.into_iter().any(|substitute| {
-                self.racy_reads.replaced = Some((*site, substitute));
+        // Another value may lead a thread to further racy reads, which are then tried too.
+        let mut tried = vec![];
+        while let Some(read) = self.racy_reads.reads.iter().find(|read| !tried.contains(&read.site))
+        {
+            let (site, fault) = (read.site, read.fault.clone());
+            tried.push(site);
+            let matters = self.substitutes(launch, site)?.into_iter().any(|substitute| {
+                self.racy_reads.replaced = Some((site, substitute));
                 differs(self)
             });
             self.racy_reads.replaced = None;
             if matters {
-                return Err(fault.clone());
+                return Err(fault);
             }
         }
         // A thread may react to just one value, which the other order gives it.
-        let Some((_, fault)) = firsts.into_iter().next().filter(|_| !depends_on_order) else {
+        let first = self.racy_reads.reads.first().filter(|_| !depends_on_order);
+        let Some(fault) = first.map(|read| read.fault.clone()) else {
             return Ok(());
         };
         self.settings.is_reversed ^= true;

@@ -1,4 +1,4 @@
-"""Gives the emulator a Triton kernel's source lines and its arguments' names and bounds, and keeps autotuners from timing it."""
+"""Gives the emulator a Triton kernel's source lines and its arguments, and keeps autotuners from timing it."""
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,7 +20,7 @@ def load_ptx(compiler: Object) -> None:
 
 
 def add_views(named: Iterable[tuple[str, Object]]) -> None:
-    """Names the tensors' storages in reports, and makes what lies outside of the tensors out of bounds."""
+    """Names the tensors' storages in reports, and forbids writes to the rest of those storages."""
     import torch
 
     arguments = [(name, x) for name, value in named for x in torch.utils._pytree.tree_leaves(value)]
