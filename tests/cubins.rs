@@ -21,7 +21,7 @@ fn built(workload: &graphs::Workload, architecture: &str) -> nvrtc::Module {
 }
 
 #[test]
-#[ignore = "needs NVRTC; .ci/run installs it"]
+#[ignore = "needs NVRTC; .ci/run runs it"]
 fn nothing_spills() {
     for workload in graphs::STANDARD.iter().chain(graphs::CPU_MATMULS).chain(&graphs::LARGE[4..]) {
         let log = built(workload, "sm_90").log;
@@ -34,7 +34,7 @@ fn nothing_spills() {
 }
 
 #[test]
-#[ignore = "needs NVRTC; .ci/run installs it"]
+#[ignore = "needs NVRTC; .ci/run runs it"]
 fn memory_bound_kernels_move_16_bytes_at_a_time() {
     for workload in &graphs::STANDARD[..4] {
         let ptx = built(workload, "sm_90").ptx;
@@ -56,7 +56,7 @@ fn memory_bound_kernels_move_16_bytes_at_a_time() {
 }
 
 #[test]
-#[ignore = "needs NVRTC; .ci/run installs it"]
+#[ignore = "needs NVRTC; .ci/run runs it"]
 fn half_precision_products_use_tensor_cores_where_there_are_any() {
     for workload in &graphs::LARGE[4..] {
         assert!(built(workload, "sm_80").ptx.contains("mma.sync"));
@@ -65,7 +65,7 @@ fn half_precision_products_use_tensor_cores_where_there_are_any() {
 }
 
 #[test]
-#[ignore = "needs NVRTC; .ci/run installs it"]
+#[ignore = "needs NVRTC; .ci/run runs it"]
 fn a_card_that_nvrtc_does_not_know_gets_an_earlier_architecture_or_an_error() {
     let of = |card| nvrtc::architecture_for(card, tensor_parity::__suite::toolchain().unwrap());
     assert_eq!([of(90), of(91)], [Ok(90), Ok(90)]);

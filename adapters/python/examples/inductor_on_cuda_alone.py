@@ -21,6 +21,10 @@ def double_to_fp8(x: torch.Tensor) -> list[torch.Tensor]:
     return [x.to(torch.float8_e4m3fn).double()]
 
 
+def fp8_to_mask(x: torch.Tensor) -> list[torch.Tensor]:
+    return [x.to(torch.float8_e5m2).bool()]
+
+
 def joined_pools(x: torch.Tensor) -> list[torch.Tensor]:
     least = torch.cat([x, -x[:, :0]], 1).amin(0, keepdim=True).reshape(1, 1, 2).reshape(1, 1, 1, 2)
     pooled = F.avg_pool2d(least, [1, 2], [2, 1], [0, 1])
@@ -31,6 +35,7 @@ for function, x in [
     (padded_cast, torch.tensor([-2.0]).bfloat16()),
     (padded_double, torch.ones(2).double()),
     (double_to_fp8, torch.ones(2).double()),
+    (fp8_to_mask, torch.ones(2)),
     (joined_pools, torch.ones(2, 2)),
 ]:
     eager = function(x)[0].tolist()

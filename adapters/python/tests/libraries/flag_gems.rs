@@ -1,7 +1,7 @@
 //! FlagGems' Triton operators, forward and backward, against PyTorch's own.
 //!
 //! It needs Python with `flag-gems`, and `GEMS_VENDOR=nvidia`. With no GPU, put `cargo parity emulate` before
-//! `cargo test`. docs/results/findings.md explains the tests that fail.
+//! `cargo test`. docs/results/emulated-projects.md explains the tests that fail.
 
 use tensor_parity::prelude::*;
 use tensor_parity_python::Function;

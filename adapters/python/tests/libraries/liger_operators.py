@@ -119,6 +119,34 @@ def cross_entropy_and_distance(x, teacher, ids):
     return F.cross_entropy(x.float(), ids, reduction="none"), distance
 
 
+def clipped_policy_loss(logits, old, ids):
+    """GRPO for one sequence with an advantage of 1. The last position predicts no token."""
+    ratio = (-F.cross_entropy(logits[:-1].float(), ids, reduction="none") - old.detach().float()).exp()
+    return -ratio.clamp_max(1.2).mean()
+
+
+def liger_policy_loss(logits, old, ids):
+    ones = torch.ones(1, len(ids), device=ids.device)
+    arguments = logits[None], old.detach().float()[None], None, ids[None], ones[:, 0], ones.int()
+    return ops().GrpoLossFunction.apply(*arguments, 1.0, 0.0, 0.2, 0.2, False)[0]
+
+
+def centred_score(x, weight, ids):
+    """REINFORCE with an advantage of 1, for a sampler that gives each of the first three tokens a probability of 0.1."""
+    logs = F.linear(x, weight).float().log_softmax(-1)
+    p = logs.detach().exp()
+    tail_ratio = 0.7 / (1 - p[:, :3].sum(-1, keepdim=True)).clamp_min(1e-6)
+    expected = ((0.1 - tail_ratio * p[:, :3]) * logs[:, :3]).sum(-1) + (tail_ratio * p * logs.detach()).sum(-1)
+    return (expected + F.nll_loss(logs, ids, reduction="none")).mean()
+
+
+def liger_centred_score(x, weight, ids):
+    ones = torch.ones(1, len(ids), device=ids.device)
+    head = torch.arange(3, device=ids.device).repeat(1, len(ids), 1)
+    sampler = (ones * 0.1).log(), head, torch.full_like(head, 0.1, dtype=torch.float32).log()
+    return ops().LigerFusedLinearScoreCenteringFunction.apply(x[None], weight, ids[None], ones, ones, *sampler)[0]
+
+
 def log_p(x):
     return x.log_softmax(-1)
 
@@ -169,6 +197,10 @@ OPERATORS = {
         multimodal_rope,
         lambda q, k, angles: functional().liger_qwen2vl_mrope(q, k, *doubled(angles), sections(angles)),
     ),
+    "strided_rope": (
+        lambda q, k, angles: [rotated(x, *doubled(angles[:, None])) for x in (q, k)],
+        lambda q, k, angles: ops().LigerStridedRopeFunction.apply(q, k, *doubled(angles)),
+    ),
     "llama4_rope": (
         lambda q, k, angles: [complex_rope(x, angles) for x in (q, k)],
         lambda q, k, angles: ops().LigerLlama4RopeFunction.apply(q, k, phases(angles)),
@@ -182,6 +214,16 @@ OPERATORS = {
         cross_entropy_and_distance,
         lambda x, t, ids: ops().LigerFusedCETVDFunction.apply(x, t.detach(), ids),
     ),
+    "scaled_cross_entropy": (
+        lambda x, w, ids: F.cross_entropy(F.linear(x, w).float() / 2, ids, reduction="none"),
+        lambda x, w, ids: ops().LigerFusedLinearScaledCrossEntropyFunction.apply(x, w, ids, 2.0),
+    ),
+    "parallel_cross_entropy": (
+        lambda x, ids: F.cross_entropy(x.float(), ids, reduction="none")[None],
+        lambda x, ids: ops().LigerVocabParallelCEFunction.apply(x[None], ids[None], None, -100, 0, "pytorch", "global"),
+    ),
+    "policy_loss": (clipped_policy_loss, liger_policy_loss),
+    "centred_score": (centred_score, liger_centred_score),
     "kl_div": (
         lambda x, t: F.kl_div(log_p(x).float(), log_p(t.detach()).float(), reduction="batchmean", log_target=True),
         lambda x, t: functional().liger_kl_div(log_p(x), log_p(t.detach()), reduction="batchmean", log_target=True),
@@ -225,6 +267,12 @@ OPERATORS = {
     "mlp": (
         lambda x, gate, up, down: F.linear(F.silu(F.linear(x, gate)) * F.linear(x, up), down),
         lambda *args: ops().LigerMLPFunction.apply(*args),
+    ),
+    "tiled_mlp": (
+        lambda x: F.silu(x) * x.flip(-1),
+        lambda x: ops().LigerTiledMLPFunction.apply(
+            lambda _, x: functional().liger_swiglu(x.clone(), x.flip(-1)), None, x, 2
+        ),
     ),
     "experts": (
         experts,

@@ -37,6 +37,13 @@ fn every_rule_agrees_with_autograd_and_its_budget_admits_pytorchs_kernels() {
 }
 
 #[ignore = "needs Python with torch"]
+#[parity_test(variants(), backends(eager = Torch::eager()))]
+fn abs_passes_on_a_nan_where_it_has_no_slope(g: &Graph) -> Expr {
+    let x = g.sample("x", [5], Fill::values([0.0, f64::NAN, 0.0, -2.0, 3.0]));
+    x.abs().grad(x, g.sample("dy", [5], Fill::values([f64::NAN, f64::NAN, 1.0, 0.7, 0.3])))
+}
+
+#[ignore = "needs Python with torch"]
 #[parity_test(dtypes(bf16, f32), variants(), backends(eager = Torch::eager(), inductor = Torch::inductor()))]
 fn a_block_backward(g: &Graph) -> Vec<Expr> {
     let (x, norm, w) = (g.randn("x", [2, 40, 64]), g.randn("norm", [64]), g.randn("w", [64, 64]));

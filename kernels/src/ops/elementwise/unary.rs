@@ -183,7 +183,8 @@ impl Operation for Unary {
         };
         Some(match self {
             Self::Neg => -dy,
-            Self::Abs => x.gt(0.0).where_cond(dy, (-dy).masked(x.lt(0.0))),
+            // PyTorch multiplies by the sign, so a NaN in `dy` stays where the sign is 0.
+            Self::Abs => x.gt(0.0).where_cond(dy, x.lt(0.0).where_cond(-dy, dy * 0.0)),
             Self::Sqr => dy * (x * 2.0),
             Self::Sqrt => dy / (y * 2.0),
             Self::Rsqrt => dy * y * y * y * -0.5,

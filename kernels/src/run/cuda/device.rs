@@ -177,7 +177,9 @@ impl Device {
                 Ptx::from_src(module.ptx)
             }));
         }
-        let architecture = Architecture::of_card(card as u32, job)?;
+        let mut architecture = Architecture::of_card(card as u32, job)?;
+        // Under `cargo parity emulate`, host code has to use the emulator's runtime library.
+        architecture.is_emulated = self.name == "tensor-parity emulator";
         let built = nvcc::build(job, source, &architecture, toolchain)?;
         Ok(match built.ptx() {
             Some(ptx) => Compiled::Kernels(

@@ -12,7 +12,7 @@ pub struct Architecture {
     /// The `a` or `f` that adds the features of one chip or family, if there is one.
     suffix: String,
     /// True if the code runs in the emulator, whose runtime library it must then use.
-    pub(super) is_emulated: bool,
+    pub(in super::super) is_emulated: bool,
 }
 
 impl Architecture {
