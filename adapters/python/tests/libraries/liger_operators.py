@@ -132,7 +132,7 @@ def liger_policy_loss(logits, old, ids):
 
 
 def centred_score(x, weight, ids):
-    """REINFORCE with an advantage of 1, for a sampler that gives each of the first three tokens a probability of 0.1."""
+    """REINFORCE with an advantage of 1, for a sampler whose first three tokens each have a probability of 0.1."""
     logs = F.linear(x, weight).float().log_softmax(-1)
     p = logs.detach().exp()
     tail_ratio = 0.7 / (1 - p[:, :3].sum(-1, keepdim=True)).clamp_min(1e-6)
