@@ -114,9 +114,10 @@ fn worst_ulp(function: Unary, step: usize) -> f64 {
         (case.outputs_of(&Fused::cpu()).unwrap().remove(0), case.exact().remove(0));
     assert_parity!(result, exact, ulp = 2, signed_zero);
     tensor_parity_kernels::budget::measure::distance(
-        &result.to_f64_vec(),
-        exact.as_slice(),
+        &result,
+        &exact,
         FloatFormat::of(DType::F32),
+        1,
     )
     .max_ulp
 }

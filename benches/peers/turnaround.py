@@ -65,9 +65,7 @@ def main(root: Path) -> None:
     plain, tuned = crate(root / "plain", OURS), crate(root / "tuned", OURS + OVERRIDE)
     candle = seconds(build, crate(root / "candle", 'candle-core = "0.11"'), 1)
     rows = [("Clean debug build", seconds(build, plain, 1), "candle-core", candle)]
-    rows.append(("With the README's profile lines", seconds(build, tuned, 1), "candle-core", candle))
-    no_lto = crate(root / "no_lto", OURS + OVERRIDE + '[profile.dev]\nlto = "off"')
-    rows.append(('With those and `lto = "off"`', seconds(build, no_lto, 1), "candle-core", candle))
+    rows.append(("With the README's profile line", seconds(build, tuned, 1), "candle-core", candle))
 
     def edit() -> None:
         """Changes a constant in the test, so that its kernel is not in any cache."""

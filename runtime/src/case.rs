@@ -75,7 +75,7 @@ impl Case {
         let Traced { program, inputs, overflowed } = trace::trace(dtype, seed, graph)?;
         let program = Arc::new(program);
         let (padding, exact) = Default::default();
-        let eager = LazyEager::new(&program, inputs.tensors());
+        let eager = LazyEager::new(&program, inputs.tensors(), threads());
         let floats = program.nodes().iter().map(Node::dtype).filter(|dtype| dtype.is_float());
         let coarsest_unit = floats.map(|dtype| FloatFormat::of(dtype).unit).fold(0.0, f64::max);
         Ok(Self { program, inputs, dtype, seed, coarsest_unit, overflowed, eager, padding, exact })
@@ -84,7 +84,7 @@ impl Case {
     /// A case with the same graph and other inputs. It shares no cached reference with `self`.
     pub(crate) fn with_inputs(&self, inputs: Inputs) -> Self {
         let (overflowed, padding, exact) = Default::default();
-        let eager = LazyEager::new(&self.program, inputs.tensors());
+        let eager = LazyEager::new(&self.program, inputs.tensors(), threads());
         Self { inputs, program: self.program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
@@ -92,7 +92,7 @@ impl Case {
     pub(crate) fn with_program(&self, program: &Arc<Program>) -> Self {
         let (inputs, (overflowed, padding, exact)) =
             (self.inputs.clone().for_program(program), Default::default());
-        let eager = LazyEager::new(program, inputs.tensors());
+        let eager = LazyEager::new(program, inputs.tensors(), threads());
         Self { inputs, program: program.clone(), overflowed, eager, padding, exact, ..*self }
     }
 
@@ -165,13 +165,10 @@ impl Case {
         self.inputs.with_progress("running eager", || self.eager.outputs())
     }
 
-    /// Runs the eager reference if the graph can fail at run time. An out-of-range index must stop
-    /// the test before any kernel accesses memory with it.
+    /// Runs the part of the eager reference that can fail. An out-of-range index must stop the test
+    /// before any kernel accesses memory with it.
     pub(crate) fn validate(&self) -> Result<()> {
-        if reference::eager::can_fail(&self.program) {
-            self.try_eager()?;
-        }
-        Ok(())
+        self.inputs.with_progress("running eager", || self.eager.validate())
     }
 
     /// For each output, a mask of the elements that `only_where` marks as padding, or `None` if the
@@ -183,10 +180,7 @@ impl Case {
 
     pub(crate) fn try_exact(&self) -> Result<Vec<HostTensor>> {
         let exact = self.budgets(Contract::default())?;
-        let outputs = exact.outputs().iter().zip(self.inputs.outputs());
-        Ok(outputs
-            .map(|(estimate, (shape, _))| HostTensor::from_vec(estimate.values().to_vec(), shape))
-            .collect())
+        Ok(exact.outputs().iter().map(|estimate| estimate.to_tensor()).collect())
     }
 
     /// The f64 reference outputs, and their rounding-error budgets for the precision that

@@ -27,5 +27,6 @@ mod orders;
 mod padding;
 mod quantised;
 mod reports;
+mod tiles;
 
 use cases::*;

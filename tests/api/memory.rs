@@ -43,9 +43,9 @@ fn a_failure_has_less_diagnosis_under_a_cap_and_says_so() {
     ] {
         assert!(least.contains(words), "{words:?} is not in: {least}");
     }
-    let more = under(800, "wrong");
-    assert!(
-        more.contains("pattern") && more.contains("the search for a cause was left out"),
-        "{more}"
-    );
+    let more = under(500, "wrong");
+    for words in ["pattern", "a wrong scale", "following the error through the graph was left out"]
+    {
+        assert!(more.contains(words), "{words:?} is not in: {more}");
+    }
 }

@@ -138,7 +138,7 @@ pub fn apply(
     }
     let id =
         builder.push(op, (0..operands.len()).collect(), (node.shape().to_vec(), dtype), line)?;
-    Ok(eager::run(&builder.finish(&[id]), operands)?.remove(0))
+    Ok(eager::run(&builder.finish(&[id]), operands, 1)?.remove(0))
 }
 
 /// The tensor with `change` applied to each element's row-major index and value.

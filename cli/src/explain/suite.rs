@@ -107,7 +107,7 @@ fn manifest(needs_gpu: bool) -> io::Result<String> {
          tensor-parity = {{ path = {}{features} }}\n\
          tensor-parity-python = {{ path = {} }}\n\n\
          [profile.dev.package]\n\
-         tensor-parity-kernels.opt-level = 3\nmatrixmultiply.opt-level = 3\nlibm.opt-level = 3\n",
+         tensor-parity-kernels.opt-level = 3\n",
         path("runtime")?,
         path("adapters/python")?,
     ))

@@ -97,7 +97,7 @@ pub(super) fn budgets(
     }
     let mut widest = FittedBudgets::with_any_branches(&evaluator, results)?;
     if widest.passes() && evaluator.contract == Contract::default() {
-        let eager = eager::run(evaluator.program, evaluator.inputs)?;
+        let eager = eager::run(evaluator.program, evaluator.inputs, evaluator.threads)?;
         widest.budgets.unchecked.is_unexplained =
             eager == results || !best_fit(exact, evaluator, &eager)?.passes();
     }

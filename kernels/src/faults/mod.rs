@@ -4,10 +4,8 @@
 
 mod plant;
 mod residual;
-mod worst_rows;
 
 pub use residual::{Residual, WeightedOutput};
-pub use worst_rows::WorstRows;
 
 use crate::graph::{self, Program};
 use crate::ops::fault::Fault;

@@ -43,15 +43,8 @@ impl WeightedOutput {
 
     /// How far the kernel's output is from `candidate`, the graph's output with some simulated bug.
     pub fn residual(&self, candidate: &[f64]) -> Residual {
-        self.residual_from(0, candidate)
-    }
-
-    /// Like [`residual`](Self::residual), but compares `candidate` with only a part of the kernel's
-    /// output: the `candidate.len()` elements from position `start` on.
-    pub(super) fn residual_from(&self, start: usize, candidate: &[f64]) -> Residual {
         let (mut classes, mut squares) = (0, 0.0);
-        let (values, weights) = (&self.values[start..], &self.weights[start..]);
-        for ((&value, &wanted), &weight) in values.iter().zip(candidate).zip(weights) {
+        for ((&value, &wanted), &weight) in self.values.iter().zip(candidate).zip(&self.weights) {
             if value.is_finite() && wanted.is_finite() {
                 squares += ((value - wanted) * weight).powi(2);
             } else if weight > 0.0 {
@@ -60,12 +53,6 @@ impl WeightedOutput {
             }
         }
         Residual { classes, squares: squares / candidate.len().max(1) as f64 }
-    }
-
-    /// A subset of the kernel's output, with its weights. `select` takes one value for each
-    /// element, and returns those of the subset.
-    pub(super) fn part(&self, select: &dyn Fn(&[f64]) -> Vec<f64>) -> Self {
-        Self { values: select(&self.values), weights: select(&self.weights), dtype: self.dtype }
     }
 
     /// The mean square of the differences between two simulated outputs, each difference measured

@@ -7,13 +7,16 @@
 mod backward;
 mod batch;
 mod builder;
+mod excerpt;
 pub(crate) mod expr;
 pub(crate) mod labels;
 mod sources;
+pub(crate) mod split;
 pub mod trace;
 
 pub use batch::{batch_axes, single_item};
 pub use builder::ProgramBuilder;
+pub use excerpt::Excerpt;
 pub use expr::Expr;
 pub use sources::sources;
 
@@ -77,12 +80,6 @@ impl Node {
 
     pub(crate) fn result(&self) -> &TensorType {
         &self.result
-    }
-
-    /// A copy of the node with another result shape, for running it on only some rows of its
-    /// operands.
-    pub(crate) fn with_shape(&self, shape: Vec<usize>) -> Self {
-        Self { result: self.result.with_shape(shape), ..self.clone() }
     }
 
     /// Prefixes an error with the name of the node's operation and its source line.

@@ -3,4 +3,5 @@
 pub(crate) mod pages;
 pub(crate) mod pool;
 pub(crate) mod simd;
+pub(crate) mod sums;
 pub(crate) mod threads;

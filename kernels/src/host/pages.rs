@@ -38,3 +38,18 @@ pub(crate) fn advise(address: *mut u8, bytes: usize) {
 
 #[cfg(not(target_os = "linux"))]
 pub(crate) fn advise(_: *mut u8, _: usize) {}
+
+/// Makes glibc's allocator keep freed arrays for the next ones, which would otherwise each be
+/// faulted in anew. The limits are the largest that it may choose by itself.
+pub(crate) fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    {
+        const LARGEST_KEPT: i32 = 32 << 20;
+        static ONCE: std::sync::Once = std::sync::Once::new();
+        // SAFETY: `mallopt` takes the allocator's lock, and changes only how later calls get memory.
+        ONCE.call_once(|| unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, LARGEST_KEPT);
+            libc::mallopt(libc::M_TRIM_THRESHOLD, 2 * LARGEST_KEPT);
+        });
+    }
+}

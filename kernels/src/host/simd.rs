@@ -7,24 +7,40 @@
 #[inline(always)]
 pub(crate) fn vectorised<T>(work: impl FnOnce() -> T) -> T {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+    if has_fma() {
         #[target_feature(enable = "avx2,fma")]
         fn with_avx2<T>(work: impl FnOnce() -> T) -> T {
             work()
         }
-        // SAFETY: the processor has both features.
+        // SAFETY: on x86-64, `has_fma` has found both features.
         return unsafe { with_avx2(work) };
     }
     work()
 }
 
-/// The sum of `term` for `0..len`, in a fixed order that vectorises.
+/// Whether `mul_add` is a single instruction in [`vectorised`] code.
 #[inline(always)]
-pub(crate) fn sum(len: usize, term: impl Fn(usize) -> f64) -> f64 {
-    const LANES: usize = 8;
-    let mut lanes = [0.0; LANES];
-    for first in (0..len / LANES).map(|group| group * LANES) {
-        lanes.iter_mut().enumerate().for_each(|(lane, sum)| *sum += term(first + lane));
+pub(crate) fn has_fma() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+    #[cfg(not(target_arch = "x86_64"))]
+    cfg!(target_arch = "aarch64")
+}
+
+/// Asks the processor to load `len` elements from position `start` on, if `data` has them.
+#[inline(always)]
+pub(crate) fn prefetch<T>(data: &[T], start: usize, len: usize) {
+    const CACHE_LINE: usize = 64;
+    for element in
+        data.get(start..start + len).unwrap_or_default().chunks(CACHE_LINE / size_of::<T>())
+    {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: every x86-64 processor has SSE, and the address is that of an element.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(
+                element.as_ptr().cast(),
+            );
+        }
+        _ = element;
     }
-    lanes.into_iter().chain((len / LANES * LANES..len).map(term)).sum()
 }

@@ -6,7 +6,9 @@ pub mod eager;
 pub(crate) mod exact;
 mod nan_flow;
 mod padding;
+mod tiles;
 
 pub use exact::{Budgets, Unchecked};
 pub use nan_flow::inherited_nans;
 pub use padding::{padding, without_padding};
+pub use tiles::largest_whole_tensor;

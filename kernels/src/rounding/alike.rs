@@ -4,6 +4,7 @@
 //! A *line* is a row, a column or another slice along one axis.
 
 use super::Estimate;
+use crate::host::sums;
 use crate::tensor::random::scramble;
 
 /// The base number of pairs of a sum's terms that are compared to estimate how many terms are
@@ -33,9 +34,14 @@ pub(crate) struct StridedLine<'a> {
 }
 
 impl StridedLine<'_> {
-    #[inline]
-    pub fn iter(self) -> impl Iterator<Item = f64> {
-        (0..self.len).map(move |at| self.data[at * self.stride])
+    /// The sum of `term` over the elements.
+    #[inline(always)]
+    pub fn sum(self, term: impl Fn(f64) -> f64) -> f64 {
+        let Self { data, len, stride } = self;
+        match stride {
+            1 => sums::total_of(&data[..len], term),
+            _ => (0..len).map(|at| term(data[at * stride])).sum(),
+        }
     }
 }
 

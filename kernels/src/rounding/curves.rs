@@ -22,23 +22,41 @@ const WAVE_AT_RANDOM: f64 = 1.25;
 /// lower bound on `x`.
 #[inline]
 pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, lowest: f64) -> LocalError<1> {
-    let value = function(x.value);
+    let arguments = probe_arguments(x, lowest);
+    probed(x, function(x.value), |at| function(arguments[at]))
+}
+
+/// The larger of the two steps of the finite differences around `x`.
+#[inline(always)]
+fn wide_step(x: OperandPoint) -> f64 {
+    (UNLIKELY * x.variance.sqrt()).max(x.value.abs() * SMALLEST_STEP)
+}
+
+/// The arguments at which [`probe`] may evaluate a function: a wide step above and below `x`, and
+/// one standard deviation above and below it.
+#[inline(always)]
+pub(crate) fn probe_arguments(x: OperandPoint, lowest: f64) -> [f64; 4] {
+    let (step, deviation) = (wide_step(x), x.variance.sqrt());
+    let below = |step: f64| (x.value - step).max(lowest.min(x.value));
+    [x.value + step, below(step), x.value + deviation, below(deviation)]
+}
+
+/// The result of [`probe`], given the function's `value` at `x`. `nearby(i)` is its value at entry
+/// `i` of the [`probe_arguments`].
+#[inline(always)]
+pub(crate) fn probed(x: OperandPoint, value: f64, nearby: impl Fn(usize) -> f64) -> LocalError<1> {
     if x.variance == f64::INFINITY {
         return LocalError::unbounded(value);
     }
     if x.variance == 0.0 || !x.value.is_finite() {
         return LocalError::new(value, [0.0]);
     }
-    let deviation = x.variance.sqrt();
-    let changes = |step: f64| {
-        let below = (x.value - step).max(lowest.min(x.value));
-        (function(x.value + step) - value, function(below) - value)
-    };
-    let step = (UNLIKELY * deviation).max(x.value.abs() * SMALLEST_STEP);
-    let (up, down) = changes(step);
+    let (step, deviation) = (wide_step(x), x.variance.sqrt());
+    let (above, below) = (nearby(0), nearby(1));
+    let (up, down) = (above - value, below - value);
     if !(up.is_finite() && down.is_finite()) {
-        let is_unchanged = |step: f64| function(x.value + step).total_cmp(&value).is_eq();
-        let stays = !value.is_finite() && is_unchanged(step) && is_unchanged(-step);
+        let is_unchanged = |y: f64| y == value || y.is_nan() && value.is_nan();
+        let stays = !value.is_finite() && is_unchanged(above) && is_unchanged(below);
         return if stays { LocalError::new(value, [0.0]) } else { LocalError::unbounded(value) };
     }
     let mut slope = up.abs().max(down.abs()) / step.max(UNLIKELY * deviation);
@@ -48,7 +66,7 @@ pub(crate) fn probe(function: impl Fn(f64) -> f64, x: OperandPoint, lowest: f64)
     if deviation > SLIGHT * SLIGHT || (up + down).abs() > SLIGHT * up.abs() {
         // A saturating function changes as much over one standard deviation as over four, so the
         // slope is measured over one too.
-        let (up, down) = changes(deviation);
+        let (up, down) = (nearby(2) - value, nearby(3) - value);
         slope = slope.max(up.abs().max(down.abs()) / deviation);
     }
     // Curvature shifts the mean of the result by `f'' * variance / 2`, a systematic error.

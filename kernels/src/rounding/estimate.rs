@@ -6,7 +6,10 @@ use super::limits::Averages;
 use super::local::OperandPoint;
 use super::precision::rounded_square;
 use super::samples::{ErrorSample, SquaredErrors};
+use crate::HostTensor;
 use crate::host::pages;
+use crate::tensor::{movement, raw, shape};
+use std::ops::Range;
 use std::sync::Arc;
 
 /// A tensor's exact values, with the standard deviation of a correct kernel's error in each.
@@ -130,12 +133,33 @@ impl Estimate {
         self.deviation.get(flat).map_or(0.0, |deviation| deviation.get())
     }
 
-    /// Copies the standard deviations from element `start` on into `zeros`, which must be zeroed.
-    /// Entries past the end of the tensor, and all entries if it has no error, stay zero.
+    /// The standard deviations of `len` elements from position `start` on. `len` is at most 256.
     #[inline(always)]
-    pub(crate) fn read_deviations(&self, start: usize, zeros: &mut [f64]) {
-        let deviations = self.deviation.get(start..).unwrap_or_default();
-        zeros.iter_mut().zip(deviations).for_each(|(to, deviation)| *to = deviation.get());
+    pub(crate) fn deviations(&self, start: usize, len: usize) -> &[Deviation] {
+        if self.is_exact() {
+            &[Deviation::ZERO; 256][..len]
+        } else {
+            &self.deviation[start..][..len]
+        }
+    }
+
+    /// The exact values as a tensor that shares their memory.
+    pub fn to_tensor(self: &Arc<Self>) -> HostTensor {
+        raw::from_owner(Arc::clone(self), |estimate| &estimate.value, &self.shape)
+    }
+
+    /// The values and standard deviations in these `ranges`, one for each axis.
+    pub fn part(&self, ranges: &[Range<usize>]) -> Self {
+        let (to, strides) =
+            (Vec::from_iter(ranges.iter().map(Range::len)), shape::strides(&self.shape));
+        let first = shape::ravel(&Vec::from_iter(ranges.iter().map(|range| range.start)), &strides);
+        let deviations = self.deviation.get(first..).filter(|_| !self.is_exact());
+        Self {
+            deviation: deviations
+                .map(|all| movement::strided(all, &to, &strides))
+                .unwrap_or_default(),
+            ..Self::exact(&to, movement::strided(&self.value[first..], &to, &strides))
+        }
     }
 
     /// The limits on the root mean square error, in standard deviations.

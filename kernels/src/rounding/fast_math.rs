@@ -2,6 +2,7 @@
 //! manual.
 
 use super::local::LocalError;
+use crate::tensor::elementary;
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, PI};
 
 /// The largest relative size of one unit in the last place of an `f32`.
@@ -43,7 +44,7 @@ pub(crate) fn sin_error(x: f64) -> f64 {
 /// `exp2f(exponent * __log2f(base))`. `exp2f` errs by 2 ulp, and so does the logarithm for a base
 /// far from 1.
 pub(crate) fn pow_error(base: f64, exponent: f64, y: f64) -> f64 {
-    let of_log2 = LOG2.max(2.0 * ULP * libm::log2(base.abs()).abs());
+    let of_log2 = LOG2.max(2.0 * ULP * elementary::log2(base.abs()).abs());
     if y == 0.0 { 0.0 } else { (LN_2 * exponent.abs() * of_log2 + 2.0 * ULP) * y }
 }
 

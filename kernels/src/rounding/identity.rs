@@ -142,6 +142,10 @@ impl Selections {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.borrow().is_empty()
+    }
+
     pub fn get(&self, result: ElementRef<'_>) -> Option<Rc<Selection>> {
         let all = self.0.borrow();
         if all.is_empty() { None } else { all.get(&result.identity()).cloned() }

@@ -1,5 +1,7 @@
 //! How far a correct kernel's output may be from the exact result, in standard deviations.
 
+use crate::tensor::elementary::log;
+
 /// The probability that a correct output has an element beyond its limit, if its errors are normal
 /// and as large as the budget allows.
 pub(crate) const FALSE_ALARM: f64 = 1e-6;
@@ -20,7 +22,7 @@ const PER_SPREAD: [f64; 2] = [1.5, 2.7];
 /// How many standard deviations any one of `count` elements may be off. The limit grows slowly,
 /// from 5.4 for one element to 7.7 for four million.
 pub fn per_element(count: usize) -> f64 {
-    (2.0 * libm::log(2.0 * count.max(1) as f64 / FALSE_ALARM)).sqrt()
+    (2.0 * log(2.0 * count.max(1) as f64 / FALSE_ALARM)).sqrt()
 }
 
 /// The root mean square (RMS) of a tensor's simulated errors, in standard deviations, and how much

@@ -7,6 +7,7 @@
 use super::alike::{ComparedPairs, StridedLine, is_ramp};
 use super::precision::{FormatRounding, MIN_VARIANCE, larger, rounded_square};
 use super::samples::ElementEstimate;
+use crate::host::simd;
 use crate::tensor::float::is_power_of_two;
 
 /// Only the worst case of a sum's systematic error is known. To turn it into a variance, that worst
@@ -72,9 +73,9 @@ pub(crate) struct RunningSums<const N: usize> {
 
 impl<const N: usize> RunningSums<N> {
     #[inline(always)]
-    pub fn over(terms: impl Iterator<Item = [f64; N]>) -> Self {
+    pub fn new() -> Self {
         let zeros = [0.0; N];
-        let mut sums = Self {
+        Self {
             alternate: [zeros; 2],
             squares: zeros,
             partials: zeros,
@@ -82,7 +83,13 @@ impl<const N: usize> RunningSums<N> {
             largest: zeros,
             smallest: [f64::INFINITY; N],
             signs: zeros,
-        };
+        }
+    }
+
+    /// The statistics after these further terms.
+    #[inline(always)]
+    pub fn with(self, terms: impl Iterator<Item = [f64; N]>) -> Self {
+        let mut sums = self;
         for terms in terms {
             for (i, term) in terms.into_iter().enumerate() {
                 let (other, latest) = (sums.alternate[1][i], sums.alternate[0][i] + term);
@@ -121,7 +128,7 @@ impl<const N: usize> RunningSums<N> {
             absorbed: 0.0,
         };
         if is_absorbed(self.smallest[i]) {
-            profile.absorbed = line.iter().filter(|&term| is_absorbed(term)).sum();
+            profile.absorbed = line.sum(|term| if is_absorbed(term) { term } else { 0.0 });
         }
         let is_ramp = is_ramp(line);
         if is_ramp || profile.absorbed.powi(2) > profile.random_variance(accumulator) {
@@ -129,8 +136,10 @@ impl<const N: usize> RunningSums<N> {
             // are lost. Evenly rising terms (a ramp) may stay in phase with the multiples of the
             // accumulator's ulp, so that even halfway cases all round the same way. In both cases
             // the loss is measured, by rounding each term to such a multiple.
-            let round = if is_ramp { f64::round } else { f64::round_ties_even };
-            let lost = |step: f64| line.iter().map(|term| term - round(term / step) * step).sum();
+            let lost = |step: f64| match is_ramp {
+                true => line.sum(|term| term - (term / step).round() * step),
+                false => line.sum(|term| term - (term / step).round_ties_even() * step),
+            };
             let losses = (0..STEP_SIZES).map(|halvings| lost(step / f64::from(1 << halvings)));
             profile.absorbed = losses.fold(0.0, larger);
             profile.alike = profile.alike.min(pairs.alike(line, step, |_| true));
@@ -139,22 +148,63 @@ impl<const N: usize> RunningSums<N> {
     }
 }
 
+impl RunningSums<1> {
+    /// The statistics of one sum. Its terms are cut into segments that are summed side by side, each
+    /// starting from the total of those before it.
+    #[inline(always)]
+    fn of_line(line: &[f64]) -> Self {
+        const SEGMENTS: usize = 4;
+        /// A segment's length is a multiple of this, and so even.
+        const GROUP: usize = 8;
+        let len = line.len() / (SEGMENTS * GROUP) * GROUP;
+        let segments: [&[f64]; SEGMENTS] = std::array::from_fn(|i| &line[i * len..][..len]);
+        let mut parts = RunningSums::<SEGMENTS>::new();
+        for i in 1..SEGMENTS {
+            let mut lanes = [0.0; GROUP];
+            for group in segments[i - 1].as_chunks::<GROUP>().0 {
+                lanes.iter_mut().zip(group).for_each(|(sum, term)| *sum += term);
+            }
+            for (parity, sums) in parts.alternate.iter_mut().enumerate() {
+                sums[i] = sums[i - 1] + lanes[parity..].iter().step_by(2).sum::<f64>();
+            }
+        }
+        let parts = parts.with((0..len).map(
+            #[inline(always)]
+            |at| std::array::from_fn(|i| segments[i][at]),
+        ));
+        let total = |lanes: [f64; SEGMENTS]| [lanes.iter().sum()];
+        let joined = Self {
+            alternate: parts.alternate.map(|sums| [sums[SEGMENTS - 1]]),
+            squares: total(parts.squares),
+            partials: total(parts.partials),
+            strided: total(parts.strided),
+            largest: [parts.largest.into_iter().fold(0.0, f64::max)],
+            smallest: [parts.smallest.into_iter().fold(f64::INFINITY, f64::min)],
+            signs: total(parts.signs),
+        };
+        joined.with(line[SEGMENTS * len..].iter().map(|&term| [term]))
+    }
+}
+
 impl SumProfile {
     pub fn new(line: &[f64], pairs: &ComparedPairs, accumulator: &FormatRounding) -> Self {
-        let sums = RunningSums::over(line.iter().map(|&term| [term]));
+        let sums = simd::vectorised(
+            #[inline(always)]
+            || RunningSums::of_line(line),
+        );
         let line = StridedLine { data: line, len: line.len(), stride: 1 };
         sums.profile(0, line, pairs, accumulator)
     }
 
     /// The sum of the squared partial sums, but no less than if they grew linearly. Their mean
     /// square is then a third of the squared total.
-    #[inline]
+    #[inline(always)]
     fn partial_squares(&self) -> f64 {
         self.partials.max(self.len * self.sum * self.sum / 3.0)
     }
 
     /// The variance of the random rounding errors in a typical sum with these statistics.
-    #[inline]
+    #[inline(always)]
     fn random_variance(&self, accumulator: &FormatRounding) -> f64 {
         // A total of zero gives NaN here, which `min` replaces with 1.
         let rounded = (rounded_square(self.sum) / (self.sum * self.sum)).min(1.0);
@@ -166,7 +216,7 @@ impl SumProfile {
 
     /// The variance of a sum's systematic errors, which come from equal terms that round alike and
     /// from terms that are too small to change the accumulator.
-    #[inline]
+    #[inline(always)]
     fn bias_variance(&self, accumulator: &FormatRounding) -> f64 {
         let bounded = 1.0 / (BOUND_IN_DEVIATIONS * BOUND_IN_DEVIATIONS);
         // A rounding's variance is a third of the squared unit roundoff.
@@ -176,7 +226,7 @@ impl SumProfile {
             + bounded * self.absorbed * self.absorbed
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn errors(&self, accumulator: &FormatRounding) -> SumErrors {
         let bias = self.bias_variance(accumulator);
         let extra_excursion = MAX_EXCURSION - USUAL_EXCURSION;
@@ -203,14 +253,14 @@ pub(crate) struct SumErrors {
 
 impl SumErrors {
     /// The errors of `scale` times the sum.
-    #[inline]
+    #[inline(always)]
     pub fn times(self, scale: f64) -> Self {
         let Self { variance, margin, drift } = self;
         let square = scale * scale;
         Self { variance: square * variance, margin: square * margin, drift: scale * drift }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn added_to(self, entry: ElementEstimate) -> ElementEstimate {
         let (carried, own) = (entry.carried + self.margin, entry.own + self.variance);
         ElementEstimate { carried, own, drift: entry.drift + self.drift, ..entry }
@@ -229,14 +279,37 @@ pub(crate) fn term_weight(len: f64) -> f64 {
 /// once the answer is known to be below `enough`.
 pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
     let mut grid = f64::INFINITY;
-    for value in values.into_iter().filter(|&value| value != 0.0) {
-        let bits = value.abs().to_bits();
-        let rest = if is_power_of_two(value) { 0 } else { bits & (bits - 1) };
-        grid = grid.min(value.abs() - f64::from_bits(rest));
+    for value in values {
+        grid = grid.min(lowest_bit(value));
         if grid < enough {
             break;
         }
     }
+    usable_grid(grid)
+}
+
+/// The [`grid`] of each of `N` lines whose elements lie side by side.
+#[inline(always)]
+pub(crate) fn grids<const N: usize>(elements: &[[f64; N]]) -> [f64; N] {
+    let mut grids = [f64::INFINITY; N];
+    for values in elements {
+        for (grid, &value) in grids.iter_mut().zip(values) {
+            *grid = if lowest_bit(value) < *grid { lowest_bit(value) } else { *grid };
+        }
+    }
+    grids.map(usable_grid)
+}
+
+/// The largest power of two that divides `value`.
+#[inline(always)]
+fn lowest_bit(value: f64) -> f64 {
+    let bits = value.abs().to_bits();
+    let rest = if is_power_of_two(value) { 0 } else { bits & bits.wrapping_sub(1) };
+    if value == 0.0 { f64::INFINITY } else { value.abs() - f64::from_bits(rest) }
+}
+
+#[inline(always)]
+fn usable_grid(grid: f64) -> f64 {
     // Callers test whether a sum is exact with a bound from its squared terms. Those underflow for
     // values this small, so 0 is returned, which fails that test.
     if grid * grid < MIN_VARIANCE { 0.0 } else { grid }
@@ -245,5 +318,5 @@ pub(crate) fn grid(values: impl IntoIterator<Item = f64>, enough: f64) -> f64 {
 /// Whether multiples of `grid` whose magnitudes add up to `bound` sum exactly, in any order.
 #[inline]
 pub(crate) fn is_lossless(grid: f64, bound: f64, accumulator: &FormatRounding) -> bool {
-    bound * accumulator.format.unit <= grid && grid >= accumulator.format.min_normal
+    (bound * accumulator.format.unit <= grid) & (grid >= accumulator.format.min_normal)
 }

@@ -1,5 +1,6 @@
 //! The errors that WGSL permits, from "Floating Point Accuracy" in its specification.
 
+use crate::tensor::elementary;
 use crate::tensor::float::power_of_two;
 use std::f64::consts::{LN_2, PI};
 
@@ -78,7 +79,7 @@ impl WgslBounds {
     /// The absolute error of `y = pow(base, exponent)`, which may be computed as
     /// `exp2(exponent * log2(base))`.
     pub fn pow_error(self, base: f64, exponent: f64, y: f64) -> f64 {
-        let log2 = libm::log2(base.abs());
+        let log2 = elementary::log2(base.abs());
         let of_log2 = if log2.abs() <= 1.0 { self.log } else { 3.0 * self.ulp * log2.abs() };
         let relative = LN_2 * exponent.abs() * of_log2 + self.exp_error(exponent * log2);
         if y == 0.0 { 0.0 } else { relative * y }

@@ -167,8 +167,10 @@ pub fn round(x: f64, dtype: DType) -> f64 {
 /// The positions and values of the finite `values` that overflow `dtype`.
 pub fn overflowing(values: &[f64], dtype: DType) -> Vec<(usize, f64)> {
     let format = FloatFormat::of(dtype);
-    let values = values.iter().copied().enumerate();
-    values.filter(|&(_, x)| dtype.is_float() && format.overflows(x)).collect()
+    let is_beyond = |any, x: &f64| any | (x.abs() > format.max);
+    let may_overflow = dtype.is_float() && values.iter().fold(false, is_beyond);
+    let values = values.iter().copied().enumerate().take_while(|_| may_overflow);
+    values.filter(|&(_, x)| format.overflows(x)).collect()
 }
 
 /// The signed position of `x` in the sorted list of all values of `dtype`, after conversion to it.

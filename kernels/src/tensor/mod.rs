@@ -3,10 +3,12 @@
 mod approximate;
 pub mod dtype;
 mod element;
+pub(crate) mod elementary;
 pub mod fenced;
 pub mod file;
 pub mod float;
 pub(crate) mod fp8;
+pub(crate) mod gemm;
 pub mod marker;
 pub(crate) mod movement;
 pub mod quant;

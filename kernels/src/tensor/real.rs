@@ -1,9 +1,11 @@
 //! `f32` and `f64` behind one trait, with the maths functions that the eager and f64 references
 //! use.
 //!
-//! The functions come from the `libm` crate. Generated kernels use their own or the platform's, so
-//! that a bug in one cannot affect both a kernel and its reference.
+//! They are computed in `f64`, by `elementary` or by the platform. Generated `f32` kernels use other
+//! code, so that a bug in one cannot affect both a kernel and its reference.
 
+use super::elementary;
+use super::gemm::{self, RightOperand};
 use crate::{DType, Element, HostTensor};
 use std::borrow::Cow;
 use std::ops::{Add, Div, Mul, Neg, Sub};
@@ -34,15 +36,17 @@ pub(crate) trait Real:
     fn erf(self) -> Self;
     fn erfc(self) -> Self;
     fn pow(self, exponent: Self) -> Self;
+    fn mul_add(self, factor: Self, addend: Self) -> Self;
 
     /// A tensor's elements in row-major order, converted to this type.
     fn read(tensor: &HostTensor) -> Cow<'_, [Self]>;
     /// A tensor of `values`, rounded to `dtype`.
     fn write(values: Vec<Self>, shape: &[usize], dtype: DType) -> HostTensor;
-    /// Writes the product of `a` (`m` by `k`) and `b` (`k` by `n`) to `out`. All three matrices are
+    /// Adds the product of `a` (`m` by `k`) and `b` (`k` by `n`) to `out`. `a` and `out` are
     /// row-major, and `sizes` is `[m, k, n]`.
-    fn gemm(a: &[Self], b: &[Self], sizes: [usize; 3], out: &mut [Self]);
+    fn gemm(a: &[Self], b: &RightOperand<'_, Self>, sizes: [usize; 3], out: &mut [Self]);
 
+    #[inline(always)]
     fn is_nan(self) -> bool {
         self.to_f64().is_nan()
     }
@@ -70,18 +74,35 @@ macro_rules! from {
     )*};
 }
 
+/// Implements each method by rounding the result of the `f64` function of the same name in
+/// `$owner`.
+macro_rules! in_f64 {
+    ($owner:ident: $($name:ident)*) => {$(
+        #[inline(always)]
+        fn $name(self) -> Self {
+            $owner::$name(self.into()) as Self
+        }
+    )*};
+}
+
 macro_rules! real {
-    ($type:ty, $to_vec:ident, $from_vec:ident, $gemm:ident) => {
+    ($type:ty, $to_vec:ident, $from_vec:ident, $panel_width:literal) => {
         impl Real for $type {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
 
             from!($type: abs sqrt floor ceil round_ties_even);
-            from!(libm::Libm<$type>: exp log sin cos tanh erf erfc);
+            in_f64!(f64: sin cos);
+            in_f64!(elementary: exp log tanh erf erfc);
+
+            #[inline(always)]
+            fn mul_add(self, factor: Self, addend: Self) -> Self {
+                <$type>::mul_add(self, factor, addend)
+            }
 
             #[inline(always)]
             fn pow(self, exponent: Self) -> Self {
-                libm::Libm::<$type>::pow(self, exponent)
+                f64::powf(self.into(), exponent.into()) as Self
             }
 
             fn read(tensor: &HostTensor) -> Cow<'_, [Self]> {
@@ -95,18 +116,12 @@ macro_rules! real {
                 HostTensor::$from_vec(values, shape, dtype)
             }
 
-            fn gemm(a: &[Self], b: &[Self], [m, k, n]: [usize; 3], out: &mut [Self]) {
-                assert!(a.len() == m * k && b.len() == k * n && out.len() == m * n);
-                let (a, b, out) = (a.as_ptr(), b.as_ptr(), out.as_mut_ptr());
-                let (a_row, row) = (k as isize, n as isize);
-                // SAFETY: the three matrices are row-major and have the sizes asserted above.
-                unsafe {
-                    matrixmultiply::$gemm(m, k, n, 1.0, a, a_row, 1, b, row, 1, 0.0, out, row, 1)
-                }
+            fn gemm(a: &[Self], b: &RightOperand<'_, Self>, sizes: [usize; 3], out: &mut [Self]) {
+                gemm::add_product::<Self, $panel_width>(a, b, sizes, out)
             }
         }
     };
 }
 
-real!(f32, to_f32_vec, from_f32, sgemm);
-real!(f64, to_f64_vec, from_f64, dgemm);
+real!(f32, to_f32_vec, from_f32, 16);
+real!(f64, to_f64_vec, from_f64, 8);

@@ -103,6 +103,16 @@ impl TensorStorage {
         Self { start: block.start.as_ptr(), bytes: block.len, _owner: Box::new(block) }
     }
 
+    /// Shares the values that `owner` holds without copying them. The `Arc` prevents changes while
+    /// this storage lives.
+    pub(crate) fn share_values<T: Send + Sync + RefUnwindSafe + 'static>(
+        owner: Arc<T>,
+        values: fn(&T) -> &[f64],
+    ) -> Self {
+        let (start, bytes) = (values(&owner).as_ptr().cast(), size_of_val(values(&owner)));
+        Self { start, bytes, _owner: Box::new(owner) }
+    }
+
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: every constructor provides `self.bytes` initialised bytes, since no element type
         // has padding.

@@ -1,6 +1,7 @@
 //! The eager reference as a backend.
 
 use super::{Backend, BuiltIn, Request};
+use crate::host::env::threads;
 use crate::report::number::counted;
 use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::{HostTensor, Result};
@@ -15,7 +16,7 @@ impl Backend for Eager {
         let operations =
             request.program().nodes().iter().filter(|node| !node.operands().is_empty());
         request.remark(counted(operations.count(), "operation"));
-        eager::run(request.program(), request.inputs().tensors())
+        eager::run(request.program(), request.inputs().tensors(), threads())
     }
 
     fn built_in(&self) -> Option<BuiltIn> {

@@ -43,8 +43,12 @@ pub(super) fn gap(
     let contract = measured.criteria.contract();
     let min_normal = FloatFormat::of(result.dtype()).min_normal;
     let least = if measured.criteria.flush_subnormals { min_normal } else { 0.0 };
-    let lost =
-        Magnitudes::new(&budget.estimate).lost(result, far_off(case, contract), least, threads());
+    let lost = Magnitudes::new(&budget.estimate, threads()).lost(
+        result,
+        far_off(case, contract),
+        least,
+        threads(),
+    );
     let text = "whose digits rounding may destroy";
     let gap = CoverageGap::new("lost_digits", lost.count, "element", text);
     let Some(&first) = lost.first.first() else { return Ok((lost.count > 0).then_some(gap)) };
@@ -87,8 +91,10 @@ pub(crate) fn cause(
     budget::observe(program, inputs, contract, threads(), &mut |id, estimate| {
         estimates[id] = Some(estimate);
     })?;
-    let magnitudes: Vec<_> =
-        estimates.iter().map(|estimate| estimate.as_deref().map(Magnitudes::new)).collect();
+    let magnitudes: Vec<_> = estimates
+        .iter()
+        .map(|estimate| estimate.as_deref().map(|x| Magnitudes::new(x, threads())))
+        .collect();
     let uncertainty =
         |(id, flat): (usize, usize)| magnitudes[id].as_ref().map_or(0.0, |x| x.uncertainty(flat));
     let deviation =

@@ -83,9 +83,8 @@ impl<'a> BackendOutputs<'a> {
                 Tolerance::Fixed(self.case.try_eager()?[output].clone(), explicit)
             }
             NumericRule::Explicit(explicit, Reference::Exact) => {
-                let exact =
-                    self.case.budgets(criteria.contract())?.outputs()[output].values().to_vec();
-                Tolerance::Fixed(HostTensor::from_vec(exact, tensor.shape()), explicit)
+                let exact = self.case.budgets(criteria.contract())?.outputs()[output].to_tensor();
+                Tolerance::Fixed(exact, explicit)
             }
             NumericRule::Budget(contract) => {
                 let eager = || EagerResult::Output(Arc::clone(&self.case.eager), output);

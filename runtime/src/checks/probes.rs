@@ -161,5 +161,5 @@ fn for_other_inputs(case: &Case) -> Option<Vec<HostTensor>> {
     };
     let inputs: Vec<HostTensor> = case.inputs().tensors().iter().map(other).collect();
     let has_floats = inputs.iter().any(|input| input.dtype().is_float());
-    has_floats.then(|| eager::run(case.program(), &inputs).ok())?
+    has_floats.then(|| eager::run(case.program(), &inputs, threads()).ok())?
 }

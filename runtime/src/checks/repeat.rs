@@ -4,6 +4,7 @@ use super::registry::{BuiltInOrder, Check};
 use super::verdict::{CheckOutcome, CoverageGap};
 use super::{Finding, Run};
 use crate::Verdict;
+use crate::host::env::threads;
 use crate::report::number::{index, short, value};
 use tensor_parity_kernels::budget::measure::{differences, distance};
 use tensor_parity_kernels::tensor::float::FloatFormat;
@@ -35,7 +36,7 @@ pub(super) fn difference(a: &HostTensor, b: &HostTensor) -> Option<String> {
     let found = differences(a, b);
     let first = *found.first.first()?;
     let [x, y] = [a, b].map(|tensor| value(element(tensor, first), tensor.dtype()));
-    let largest = distance(&a.to_f64_vec(), &b.to_f64_vec(), FloatFormat::of(a.dtype())).max;
+    let largest = distance(a, b, FloatFormat::of(a.dtype()), threads()).max;
     let (count, len, first) = (found.count, a.len(), index(first, a.shape()));
     Some(format!(
         "{count} of {len} elements differ, by up to {}; the first is {first}: {x} against {y}",

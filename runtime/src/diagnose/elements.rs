@@ -2,13 +2,14 @@
 //! `assert_parity!` uses them too.
 
 use crate::checks::measured::MeasuredOutput;
+use crate::host::env::threads;
 use crate::report::Row;
 use crate::report::number::{index, round_up, short, value};
 use crate::report::picture::ErrorMap;
 use std::cmp::Ordering;
 use tensor_parity_kernels::HostTensor;
 use tensor_parity_kernels::budget::measure::{ElementVerdict, ErrorRatios, Tolerance, distance};
-use tensor_parity_kernels::tensor::float::{self, FloatFormat};
+use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::raw::element;
 
 /// The table of the worst elements has at most this many rows.
@@ -77,26 +78,19 @@ impl WorstElements<'_> {
     }
 }
 
-/// A result and its reference as f64 values, with the verdict on each element.
+/// A result and its reference, with each element's error relative to its allowed error.
 pub(crate) struct Comparison<'a> {
     name: &'a str,
     pub result: &'a HostTensor,
     pub measured: &'a MeasuredOutput,
-    pub values: Vec<f64>,
-    pub reference: Vec<f64>,
-    verdicts: Vec<ElementVerdict>,
+    pub reference: HostTensor,
     pub ratios: ErrorRatios,
 }
 
 impl<'a> Comparison<'a> {
     pub fn new(name: &'a str, result: &'a HostTensor, measured: &'a MeasuredOutput) -> Self {
-        let reference = match &measured.check.tolerance {
-            Tolerance::Fixed(reference, _) => reference.to_f64_vec(),
-            Tolerance::Budget(budget) => budget.estimate.values().to_vec(),
-        };
-        let verdicts = measured.check.verdicts(result);
-        let ratios = ErrorRatios::new(&verdicts, result.shape());
-        Self { name, result, measured, values: result.to_f64_vec(), reference, verdicts, ratios }
+        let ratios = ErrorRatios::new(&measured.check, result, threads());
+        Self { name, result, measured, reference: measured.check.tolerance.reference(), ratios }
     }
 
     pub fn picture(&self, title: String) -> ErrorMap {
@@ -108,9 +102,8 @@ impl<'a> Comparison<'a> {
     pub fn classes(&self) -> Row {
         const NAMES: [&str; 4] = ["finite", "+Inf", "-Inf", "NaN"];
         let dtype = self.result.dtype();
-        let rounded =
-            HostTensor::from_f64(self.reference.clone(), self.result.shape(), dtype).to_f64_vec();
-        let counts = distance(&self.values, &rounded, FloatFormat::of(dtype)).classes;
+        let rounded = self.reference.to_dtype(dtype);
+        let counts = distance(self.result, &rounded, FloatFormat::of(dtype), threads()).classes;
         let pairs = (0..NAMES.len()).flat_map(|from| (0..NAMES.len()).map(move |to| (from, to)));
         let line = |(from, to): (usize, usize)| {
             vec![NAMES[from].to_owned(), NAMES[to].to_owned(), counts[from][to].to_string()]
@@ -123,23 +116,13 @@ impl<'a> Comparison<'a> {
     /// and the smallest `ulp` on its own. `None` unless float elements break an explicit tolerance.
     pub fn smallest_rule(&self) -> Option<String> {
         let Tolerance::Fixed(_, tolerance) = &self.measured.check.tolerance else { return None };
-        let (dtype, mut atol, mut ulp) = (self.result.dtype(), 0f64, 0);
-        for ((verdict, &value), &expected) in
-            self.verdicts.iter().zip(&self.values).zip(&self.reference)
-        {
-            let ElementVerdict::Number { ratio, .. } = *verdict else { continue };
-            let (error, relative) = ((value - expected).abs(), tolerance.rtol * expected.abs());
-            if ratio > 0.0 {
-                ulp = ulp.max(float::ulp_distance(value, expected, dtype));
-            }
-            if ratio > 1.0 {
-                atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
-            }
+        if self.measured.tally.outside == 0 || !self.result.dtype().is_float() {
+            return None;
         }
+        let (atol, ulp) = self.measured.check.smallest_passing(self.result)?;
         let has_other_terms = tolerance.rtol > 0.0 || tolerance.ulp > 0;
         let kept = if has_other_terms { " in the current rule" } else { "" };
-        (self.measured.tally.outside > 0 && dtype.is_float())
-            .then(|| format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", round_up(atol)))
+        Some(format!("`atol = {}`{kept}, or `ulp = {ulp}` alone", round_up(atol)))
     }
 }
 
@@ -151,9 +134,8 @@ pub(super) fn accuracy(
     eager: &HostTensor,
     exact: &HostTensor,
 ) -> Row {
-    let [own, other] = [result, eager].map(|tensor| {
-        distance(&tensor.to_f64_vec(), exact.as_slice(), FloatFormat::of(result.dtype()))
-    });
+    let format = FloatFormat::of(result.dtype());
+    let [own, other] = [result, eager].map(|tensor| distance(tensor, exact, format, threads()));
     let (sentence, [first, second]) = match own.rms.total_cmp(&other.rms) {
         // `classes[0][0]` counts the elements that are finite here and in the exact result.
         _ if other.classes[0][0] < own.classes[0][0] => (

@@ -17,7 +17,7 @@ use tensor_parity_kernels::reference::eager;
 use tensor_parity_kernels::rounding::Contract;
 use tensor_parity_kernels::tensor::float::FloatFormat;
 use tensor_parity_kernels::tensor::shape;
-use tensor_parity_kernels::{DType, HostTensor, Result, budget};
+use tensor_parity_kernels::{DType, Result, budget};
 
 /// Errors are not compared operation by operation in a graph with more nodes or elements than this,
 /// because keeping all its values would take too much time or memory.
@@ -173,19 +173,17 @@ fn steps(trial: &Trial<'_>) -> Result<Vec<NodeError>> {
     let criteria = trial.criteria(0).with_budget(Contract::default());
     budget::observe(program, inputs, criteria.contract(), threads(), &mut |node, estimate| {
         let Some(held) = inner.get(&node) else { return };
-        let (eager, exact) = (&eager[node], estimate.values());
-        let (values, eager_values) = (held.to_f64_vec(), eager.to_f64_vec());
-        let format = FloatFormat::of(eager.dtype());
+        let (eager, exact) = (&eager[node], &estimate.to_tensor());
+        let distance = |a, b| distance(a, b, FloatFormat::of(eager.dtype()), threads());
         let known = EagerResult::Known(eager.clone());
         let tolerance = Tolerance::budget(Arc::clone(&estimate), false, Some(known));
-        let rounded = |values| HostTensor::from_f64(values, held.shape(), eager.dtype());
         steps.push(NodeError {
             node,
             held_in: held.dtype(),
-            from_eager: distance(&values, &eager_values, format),
-            from_exact: distance(&values, exact, format),
-            eager_from_exact: distance(&eager_values, exact, format),
-            differs: differences(&rounded(values), eager).count > 0,
+            from_eager: distance(held, eager),
+            from_exact: distance(held, exact),
+            eager_from_exact: distance(eager, exact),
+            differs: differences(&held.to_dtype(eager.dtype()), eager).count > 0,
             // Judge in the dtype that the backend holds the value in. A value that is never stored
             // in the node's dtype cannot overflow that dtype.
             is_wrong: !MeasuredOutput::new(tolerance, held.dtype(), held, criteria).is_within(),

@@ -24,8 +24,8 @@ use crate::report::{Cause, Coverage, Report, Row};
 use elements::{Comparison, WorstElements};
 use growth::ErrorGrowth;
 use std::collections::HashSet;
+use tensor_parity_kernels::Result;
 use tensor_parity_kernels::budget::measure::Tolerance;
-use tensor_parity_kernels::{HostTensor, Result};
 
 /// A report shows the elements of at most this many failing outputs.
 const MAX_OUTPUTS: usize = 3;
@@ -37,7 +37,7 @@ enum DiagnosisDepth {
     /// output but the first.
     Elements,
     /// Everything is done except tracing Inf and NaN and searching for a known fault. This is used
-    /// for a model that was already examined layer by layer, or when memory is short.
+    /// for a model that was already examined layer by layer.
     Partial,
     /// Every kind of diagnosis.
     Full,
@@ -186,9 +186,7 @@ fn diagnose_output(
     // show the exact result for the branches that the kernel took at such values.
     let eager = &case.try_eager()?[output];
     let exact = &match &measured.check.tolerance {
-        Tolerance::Budget(budget) => {
-            HostTensor::from_vec(budget.estimate.values().to_vec(), result.shape())
-        }
+        Tolerance::Budget(budget) => budget.estimate.to_tensor(),
         Tolerance::Fixed(..) => case.try_exact()?.swap_remove(output),
     };
     let forbidden = nonfinite::offenders(case, output, result, measured)?.0;
@@ -212,9 +210,9 @@ fn diagnose_output(
     }
     let fits = DiagnosisStage::Nodes.fits(case);
     rows.extend((!fits).then(|| DiagnosisStage::Nodes.left_out(case)));
-    let depth = if fits { depth } else { DiagnosisDepth::Partial };
     if let (DiagnosisDepth::Full, Some(Verdict::NonFinite), Some(&flat)) =
         (depth, verdict, measured.tally.wrong_class.first.first().or(forbidden.first.first()))
+        && fits
     {
         rows.push(comparison.classes());
         rows.push(chain::explain(trial, output, flat, result)?);

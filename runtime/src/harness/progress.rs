@@ -13,9 +13,7 @@ tensor-parity: this test is slow because its references are built without optimi
 Add this to the Cargo.toml at the root of your workspace:
 
 [profile.dev.package]
-tensor-parity-kernels = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
-matrixmultiply = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false }
-libm = { opt-level = 3, debug = false }
+tensor-parity-kernels = { opt-level = 3, debug = false, debug-assertions = false, overflow-checks = false, incremental = false }
 
 ";
 

@@ -111,7 +111,11 @@ pub fn expect_change(g: &Graph, input: Expr, after: Expr) -> Result<()> {
 /// Evaluates `xs` now, on the values that the graph's inputs were given.
 pub fn current_values(g: &Graph, xs: &[Expr]) -> Result<Vec<HostTensor>> {
     let inputs = g.given().inputs.tensors().to_vec();
-    if xs.is_empty() { Ok(vec![]) } else { eager::run(&g.recorder.recording(xs)?.program, &inputs) }
+    if xs.is_empty() {
+        Ok(vec![])
+    } else {
+        eager::run(&g.recorder.recording(xs)?.program, &inputs, 1)
+    }
 }
 
 /// Declares that `outputs` are the outputs of an imported model. If the graph function returns only
@@ -136,5 +140,5 @@ pub fn constant_value(g: &Graph, x: Expr, known: &[Expr]) -> Result<Option<HostT
         _ => false,
     };
     let mut read = program.nodes().iter().flat_map(|node| node.operands()).chain(program.outputs());
-    Ok(if read.any(varies) { None } else { eager::run(&program, inputs.tensors())?.pop() })
+    Ok(if read.any(varies) { None } else { eager::run(&program, inputs.tensors(), 1)?.pop() })
 }

@@ -2,7 +2,7 @@
 
 use super::{CHUNK, ElementCount};
 use crate::HostTensor;
-use crate::host::{simd, threads};
+use crate::host::{simd, sums, threads};
 use crate::rounding::Estimate;
 use crate::rounding::thresholds::REGIONS;
 use crate::tensor::raw;
@@ -23,13 +23,16 @@ pub struct Magnitudes<'a> {
 
 impl<'a> Magnitudes<'a> {
     /// Computes the mean magnitude of an estimate's elements.
-    pub fn new(estimate: &'a Estimate) -> Self {
-        let (mut sum, mut count) = (0.0, 0);
-        for block in estimate.values().chunks(SEGMENT[1]) {
-            let size = |at: usize| if block[at].is_finite() { block[at].abs() } else { 0.0 };
-            sum += simd::sum(block.len(), size);
-            count += block.iter().filter(|value| value.is_finite()).count();
-        }
+    pub fn new(estimate: &'a Estimate, threads: usize) -> Self {
+        let chunks = Vec::from_iter(estimate.values().chunks(CHUNK));
+        let totals = threads::map(threads, chunks.len(), |at| {
+            let count = simd::vectorised(
+                #[inline(always)]
+                || chunks[at].iter().map(|x| usize::from(x.is_finite())).sum::<usize>(),
+            );
+            (sums::total_of(chunks[at], |x| if x.is_finite() { x.abs() } else { 0.0 }), count)
+        });
+        let (sum, count) = totals.into_iter().fold((0.0, 0), |all, x| (all.0 + x.0, all.1 + x.1));
         Self { estimate, typical: sum / count.max(1) as f64 }
     }
 
@@ -37,7 +40,7 @@ impl<'a> Magnitudes<'a> {
     /// chance should not count as having lost its digits.
     #[inline]
     fn size(&self, value: f64) -> f64 {
-        value.abs().max(self.typical)
+        if value.abs() > self.typical { value.abs() } else { self.typical }
     }
 
     /// An element's standard deviation divided by its magnitude, or by the tensor's mean magnitude
@@ -67,16 +70,22 @@ impl<'a> Magnitudes<'a> {
         let segment = result.shape().last().map_or(1, |&row| row).clamp(SEGMENT[0], SEGMENT[1]);
         let chunk = CHUNK.next_multiple_of(segment);
         let of_chunk = |number: usize| {
-            let mut lost = ElementCount::default();
+            let (mut lost, mut buffer) = (ElementCount::default(), [0.0; SEGMENT[1]]);
             for start in (number * chunk..len.min((number + 1) * chunk)).step_by(segment) {
-                let values = &mut [0.0; SEGMENT[1]][..segment.min(len - start)];
+                let values = &mut buffer[..segment.min(len - start)];
                 raw::read(&result, start, values);
-                let are_lost = simd::vectorised(
+                let count = simd::vectorised(
                     #[inline(always)]
-                    || self.are_lost(start, values, share, least),
+                    || {
+                        let mut count = 0;
+                        for is_lost in self.are_lost(start, values, share, least) {
+                            count += usize::from(is_lost);
+                        }
+                        count
+                    },
                 );
-                let count = are_lost.iter().filter(|&&is_lost| is_lost).count();
                 if count * REGIONS >= segment.min(len) {
+                    let are_lost = self.are_lost(start, values, share, least);
                     (start..).zip(are_lost).filter(|x| x.1).for_each(|(flat, _)| lost.push(flat));
                 } else {
                     lost.count += count;
@@ -90,18 +99,27 @@ impl<'a> Magnitudes<'a> {
         lost
     }
 
+    /// For each of `values`, the elements from position `start` on, whether it has lost its digits.
     #[inline(always)]
-    fn are_lost(&self, start: usize, values: &[f64], share: f64, least: f64) -> [bool; SEGMENT[1]] {
-        let (mut deviations, mut are_lost) = ([0.0; SEGMENT[1]], [false; SEGMENT[1]]);
-        self.estimate.read_deviations(start, &mut deviations);
-        let elements = values.iter().zip(&self.estimate.values()[start..]).zip(&deviations);
-        for (is_lost, ((value, &wanted), &deviation)) in are_lost.iter_mut().zip(elements) {
-            let (error, size) = ((value - wanted).abs(), self.size(wanted));
-            let is_far =
-                (deviation > ALL_DIGITS * size) | (error > share * size) & (error < f64::INFINITY);
-            let has_digits = (size >= least) & !super::is_zero_within(size, deviation);
-            *is_lost = is_far & has_digits & (deviation < f64::INFINITY);
-        }
-        are_lost
+    fn are_lost(
+        &self,
+        start: usize,
+        values: &[f64],
+        share: f64,
+        least: f64,
+    ) -> impl Iterator<Item = bool> {
+        let deviations = self.estimate.deviations(start, values.len());
+        let elements = values.iter().zip(&self.estimate.values()[start..]).zip(deviations);
+        elements.map(
+            #[inline(always)]
+            move |((value, &wanted), deviation)| {
+                let (error, size, deviation) =
+                    ((value - wanted).abs(), self.size(wanted), deviation.get());
+                let is_far = (deviation > ALL_DIGITS * size)
+                    | (error > share * size) & (error < f64::INFINITY);
+                let has_digits = (size >= least) & !super::is_zero_within(size, deviation);
+                is_far & has_digits & (deviation < f64::INFINITY)
+            },
+        )
     }
 }

@@ -4,6 +4,7 @@
 mod bits;
 mod branches;
 pub mod conversion;
+mod distance;
 mod lost;
 mod probes;
 mod ratios;
@@ -12,19 +13,21 @@ mod tolerance;
 mod trend;
 
 pub use bits::{differences, nan_flags};
+pub use distance::{TensorDistance, distance};
 pub use lost::Magnitudes;
 pub use probes::SensitivityProbes;
-pub use ratios::ErrorRatios;
+pub use ratios::{ErrorRatios, FailingElements};
 pub use tolerance::{
     Budget, EagerResult, ElementVerdict, ExplicitTolerance, Tolerance, ToleranceCheck,
 };
 pub use trend::ErrorTrend;
 
 use crate::HostTensor;
-use crate::host::{pages, threads};
+use crate::host::threads;
 use crate::rounding::limits::Averages;
-use crate::tensor::float::{FloatClass, FloatFormat};
+use crate::tensor::float::FloatFormat;
 use crate::tensor::raw;
+use std::ops::Range;
 
 /// The number of elements in one unit of work for a thread.
 const CHUNK: usize = 1 << 14;
@@ -173,9 +176,10 @@ impl ToleranceCheck {
                 return ErrorSummary { max_ratio, ..ErrorSummary::default() };
             }
             let values = self.values(&tensor, range.clone());
-            let mut summary = ErrorSummary::default();
+            let (mut summary, mut measures) =
+                (ErrorSummary::default(), screen::BlockMeasures::new());
             for (start, block) in range.step_by(screen::BLOCK).zip(values.chunks(screen::BLOCK)) {
-                if screen::add_numbers(&mut summary, self, start, block) {
+                if measures.add(&mut summary, self, start, block) {
                     continue;
                 }
                 self.judge_all(start, block, |flat, value, verdict| {
@@ -214,14 +218,6 @@ impl ToleranceCheck {
     fn is_number(&self, flat: usize) -> bool {
         crate::tensor::float::round(self.reference(flat), self.dtype).is_finite()
     }
-
-    /// The verdict on each element of `tensor`, in row-major order.
-    pub fn verdicts(&self, tensor: &HostTensor) -> Vec<ElementVerdict> {
-        let mut verdicts = pages::with_capacity(tensor.len());
-        let values = self.values(&raw::dense(tensor), 0..tensor.len());
-        self.judge_all(0, &values, |_, _, verdict| verdicts.push(verdict));
-        verdicts
-    }
 }
 
 /// True if a reference value of magnitude `size` is zero apart from `f64` rounding error.
@@ -233,38 +229,38 @@ fn is_zero_within(size: f64, deviation: f64) -> bool {
     size <= if deviation.is_finite() { F64_ERROR * deviation } else { 0.0 }
 }
 
-/// How far a tensor is from a reference, over the elements that are finite in both.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct TensorDistance {
-    /// The largest absolute difference.
-    pub max: f64,
-    /// The root mean square of the differences.
-    pub rms: f64,
-    /// The largest absolute difference, in ulps of the reference's element.
-    pub max_ulp: f64,
-    /// The mean signed difference in ulps. It is positive for a bias away from zero.
-    pub mean_ulp: f64,
-    /// Counts of all elements by `FloatClass`, indexed as `[reference's class][tensor's class]`.
-    pub classes: [[usize; 4]; 4],
-}
-
-/// The distance of `values` from `reference`, with ulps taken in `format`.
-pub fn distance(values: &[f64], reference: &[f64], format: FloatFormat) -> TensorDistance {
-    let mut distance = TensorDistance::default();
-    for (&value, &wanted) in values.iter().zip(reference) {
-        distance.classes[FloatClass::of(wanted) as usize][FloatClass::of(value) as usize] += 1;
-        if value.is_finite() && wanted.is_finite() {
-            let (gap, ulp) = (value - wanted, format.ulp(wanted));
-            distance.max = distance.max.max(gap.abs());
-            distance.max_ulp = distance.max_ulp.max(gap.abs() / ulp);
-            distance.rms += gap * gap;
-            distance.mean_ulp += gap * wanted.signum() / ulp;
+/// Cuts `ranges` of row-major positions into pieces of work, each of at most [`CHUNK`] elements.
+fn pieces(ranges: &[Range<usize>]) -> Vec<Vec<Range<usize>>> {
+    let (mut pieces, mut room) = (Vec::<Vec<_>>::new(), 0);
+    for mut range in ranges.iter().cloned() {
+        while !range.is_empty() {
+            if room == 0 {
+                pieces.push(vec![]);
+                room = CHUNK;
+            }
+            let taken = range.start..range.end.min(range.start + room);
+            (range.start, room) = (taken.end, room - taken.len());
+            pieces.last_mut().expect("one was added").push(taken);
         }
     }
-    let count = distance.classes[0][0].max(1) as f64;
-    distance.rms = (distance.rms / count).sqrt();
-    distance.mean_ulp /= count;
-    distance
+    pieces
+}
+
+/// Calls `work` with the elements of two dense tensors in the ranges of a `piece`.
+fn with_values<T>(
+    tensors: &[HostTensor; 2],
+    piece: &[Range<usize>],
+    work: impl FnOnce(&mut [f64], &mut [f64]) -> T,
+) -> T {
+    let [mut a, mut b] = tensors.each_ref().map(|tensor| {
+        let (mut values, mut at) = (vec![0.0; piece.iter().map(Range::len).sum()], 0);
+        for range in piece {
+            raw::read(tensor, range.start, &mut values[at..][..range.len()]);
+            at += range.len();
+        }
+        values
+    });
+    work(&mut a, &mut b)
 }
 
 /// The positions where `tensor` misses a finite element of `exact` by over a quarter of that

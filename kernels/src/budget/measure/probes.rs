@@ -46,7 +46,7 @@ impl<'a> SensitivityProbes<'a> {
         blocks: impl Iterator<Item = Range<usize>>,
         change: impl Fn(usize, f64) -> f64,
     ) -> bool {
-        let mut summary = ErrorSummary::default();
+        let (mut summary, mut measures) = (ErrorSummary::default(), screen::BlockMeasures::new());
         for block in blocks {
             let values = &mut [0.0; screen::BLOCK][..block.len()];
             raw::read(&self.result, block.start, values);
@@ -54,7 +54,7 @@ impl<'a> SensitivityProbes<'a> {
                 let correct = if self.is_replaced { self.check.reference(flat) } else { *value };
                 *value = change(flat, correct);
             }
-            if !screen::add_numbers(&mut summary, self.check, block.start, values) {
+            if !measures.add(&mut summary, self.check, block.start, values) {
                 let add = |flat, value, verdict| summary.add(flat, value, verdict);
                 self.check.judge_all(block.start, values, add);
             }

@@ -1,69 +1,96 @@
 //! Vectorised fast paths for measuring blocks in which every element is an ordinary finite number.
 
 use super::{ErrorSummary, Tolerance, ToleranceCheck};
-use crate::host::simd;
+use crate::host::{simd, sums};
 use crate::rounding::limits::Averages;
 use crate::{DType, HostTensor};
 use std::ops::Range;
 
-/// The most elements that [`add_numbers`] takes at once.
+/// The most elements that [`BlockMeasures`] takes at once.
 pub(super) const BLOCK: usize = 256;
 
-/// Measures `values`, the elements from position `start` on, against a rounding budget and adds
-/// them to `summary`. Returns false and adds nothing under an explicit tolerance, or if some
-/// element needs the slow path (Inf, NaN, overflow, an infinite budget or the sign of a zero).
-pub(super) fn add_numbers(
-    summary: &mut ErrorSummary,
-    check: &ToleranceCheck,
-    start: usize,
-    values: &[f64],
-) -> bool {
-    let Tolerance::Budget(budget) = &check.tolerance else { return false };
-    let (scale, signed_zero, estimate) = (check.scale(budget), check.signed_zero, &budget.estimate);
-    simd::vectorised(
-        #[inline(always)]
-        move || {
-            let ([mut deviations, mut ratios, mut allowed_errors], mut unusual) =
-                ([[0.0; BLOCK]; 3], 0);
-            let wanted = &estimate.values()[start..][..values.len()];
-            estimate.read_deviations(start, &mut deviations);
-            for at in 0..values.len().min(BLOCK) {
-                let (value, wanted, deviation) = (values[at], wanted[at], deviations[at]);
-                let has_other_sign = (value == wanted) & (value.to_bits() != wanted.to_bits());
-                let are_finite = value.is_finite() & deviation.is_finite();
-                let is_usual = are_finite & (wanted.abs() <= scale.format.max);
-                unusual += u64::from(!is_usual | signed_zero & has_other_sign);
-                [ratios[at], allowed_errors[at]] = scale.measure(value, wanted, deviation);
-            }
-            if unusual == 0 {
-                add_ratios(summary, start, &ratios, &allowed_errors);
-            }
-            unusual == 0
-        },
-    )
+/// The measures of a block of elements against a rounding budget.
+pub(super) struct BlockMeasures {
+    /// Each element's error divided by its allowed error.
+    ratios: [f64; BLOCK],
+    /// The same ratio, the error and the allowed error, all 0 where no error is allowed.
+    counted: [[f64; BLOCK]; 3],
+    /// The number of elements that are allowed an error.
+    count: usize,
+    len: usize,
 }
 
-/// Equivalent to [`ErrorSummary::add`] for each element. The zeros that pad a short block add
-/// nothing.
-#[inline(always)]
-fn add_ratios(
-    summary: &mut ErrorSummary,
-    start: usize,
-    ratios: &[f64; BLOCK],
-    allowed_errors: &[f64; BLOCK],
-) {
-    let terms = |at: usize| match (ratios[at], allowed_errors[at]) {
-        (ratio, allowed) if allowed > 0.0 => [ratio, 1.0, ratio * allowed, allowed],
-        _ => [0.0; 4],
-    };
-    let squares = simd::sum(BLOCK, |at| terms(at)[0].powi(2));
-    let count = simd::sum(BLOCK, |at| terms(at)[1]);
-    let raw_squares = simd::sum(BLOCK, |at| terms(at)[2].powi(2));
-    let weights = simd::sum(BLOCK, |at| terms(at)[3].powi(2));
-    summary.add_squares(Averages { normalised: [squares, count], raw: [raw_squares, weights] });
-    let least_ranked = summary.least_ranked().min(1.0);
-    if ratios.iter().map(|&ratio| u64::from(ratio > least_ranked)).sum::<u64>() > 0 {
-        (start..).zip(ratios).for_each(|(flat, &ratio)| summary.add_ratio(flat, ratio));
+impl BlockMeasures {
+    pub fn new() -> Self {
+        Self { ratios: [0.0; BLOCK], counted: [[0.0; BLOCK]; 3], count: 0, len: 0 }
+    }
+
+    /// Measures `values`, the elements from position `start` on, and returns each one's error
+    /// divided by its allowed error. Returns `None` under an explicit tolerance, or if some element
+    /// needs the slow path (Inf, NaN, overflow, an infinite budget or the sign of a zero).
+    pub fn measure(
+        &mut self,
+        check: &ToleranceCheck,
+        start: usize,
+        values: &[f64],
+    ) -> Option<&[f64]> {
+        let Tolerance::Budget(budget) = &check.tolerance else { return None };
+        let (scale, signed_zero, len) =
+            (check.scale(budget), check.signed_zero, values.len().min(BLOCK));
+        let (wanted, deviations) =
+            (&budget.estimate.values()[start..][..len], budget.estimate.deviations(start, len));
+        let (ratios, [counted, errors, allowances]) = (&mut self.ratios, &mut self.counted);
+        let (unusual, count) = simd::vectorised(
+            #[inline(always)]
+            move || {
+                let (mut unusual, mut count, len) = (0, 0, len.min(BLOCK));
+                let (values, wanted, deviations) =
+                    (&values[..len], &wanted[..len], &deviations[..len]);
+                for at in 0..len {
+                    let (value, wanted, deviation) = (values[at], wanted[at], deviations[at].get());
+                    let has_other_sign = (value == wanted) & (value.to_bits() != wanted.to_bits());
+                    let are_finite = value.is_finite() & deviation.is_finite();
+                    let is_usual = are_finite & (wanted.abs() <= scale.format.max);
+                    unusual += u64::from(!is_usual | signed_zero & has_other_sign);
+                    [ratios[at], allowances[at]] = scale.measure(value, wanted, deviation);
+                }
+                for at in 0..len {
+                    count += usize::from(allowances[at] > 0.0);
+                    counted[at] = if allowances[at] > 0.0 { ratios[at] } else { 0.0 };
+                    errors[at] = counted[at] * allowances[at];
+                }
+                (unusual, count)
+            },
+        );
+        (self.len, self.count) = (len, count);
+        (unusual == 0).then_some(&self.ratios[..len])
+    }
+
+    /// Measures a block and adds it to `summary`, as [`ErrorSummary::add`] does for one element.
+    /// Returns false and adds nothing if [`measure`](Self::measure) cannot measure it.
+    pub fn add(
+        &mut self,
+        summary: &mut ErrorSummary,
+        check: &ToleranceCheck,
+        start: usize,
+        values: &[f64],
+    ) -> bool {
+        let Some(ratios) = self.measure(check, start, values) else { return false };
+        let least_ranked = summary.least_ranked().min(1.0);
+        let is_notable = simd::vectorised(
+            #[inline(always)]
+            || ratios.iter().map(|&ratio| u64::from(ratio > least_ranked)).sum::<u64>() > 0,
+        );
+        if is_notable {
+            (start..).zip(ratios).for_each(|(flat, &ratio)| summary.add_ratio(flat, ratio));
+        }
+        let [ratios, errors, allowed] =
+            self.counted.each_ref().map(|x| sums::dot(&x[..self.len], x));
+        summary.add_squares(Averages {
+            normalised: [ratios, self.count as f64],
+            raw: [errors, allowed],
+        });
+        true
     }
 }
 

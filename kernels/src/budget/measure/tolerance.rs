@@ -33,6 +33,14 @@ pub enum Tolerance {
 }
 
 impl Tolerance {
+    /// The reference, without a copy.
+    pub fn reference(&self) -> HostTensor {
+        match self {
+            Self::Fixed(reference, _) => reference.clone(),
+            Self::Budget(budget) => budget.estimate.to_tensor(),
+        }
+    }
+
     /// The budget for `estimate`. The more elements it has, the more standard deviations each may
     /// be off. The other arguments become the fields of [`Budget`].
     pub fn budget(estimate: Arc<Estimate>, rounds_once: bool, eager: Option<EagerResult>) -> Self {
@@ -208,6 +216,27 @@ impl ToleranceCheck {
                 }
             }
         }
+    }
+
+    /// Under an explicit tolerance, the smallest `atol` with which `tensor` would pass if the rest
+    /// of the rule is kept, and the smallest `ulp` that would do on its own.
+    pub fn smallest_passing(&self, tensor: &HostTensor) -> Option<(f64, u64)> {
+        let Tolerance::Fixed(reference, tolerance) = &self.tolerance else { return None };
+        let (values, expected) =
+            (self.values(&raw::dense(tensor), 0..tensor.len()), reference.to_f64_vec());
+        let (mut atol, mut ulp) = (0f64, 0);
+        self.judge_all(0, &values, |flat, value, verdict| {
+            let ElementVerdict::Number { ratio, .. } = verdict else { return };
+            let (error, relative) =
+                ((value - expected[flat]).abs(), tolerance.rtol * expected[flat].abs());
+            if ratio > 0.0 {
+                ulp = ulp.max(float::ulp_distance(value, expected[flat], tensor.dtype()));
+            }
+            if ratio > 1.0 {
+                atol = atol.max(if relative == 0.0 { error } else { error.next_up() - relative });
+            }
+        });
+        Some((atol, ulp))
     }
 
     /// The verdict on one element under an explicit tolerance.

@@ -64,8 +64,15 @@ impl AttentionForm {
         Ok(q.float()?.with_shape(vec![batch, heads, queries, values]))
     }
 
+    /// The options for the queries from position `first` on.
+    pub(crate) fn starting_at(self, first: usize) -> Self {
+        let [least_offset, most_offset] =
+            [self.least_offset, self.most_offset].map(|offset| Some(offset? + first as i64));
+        Self { least_offset, most_offset, ..self }
+    }
+
     /// The smallest and the largest `j - i` for which query `i` may attend to key `j`.
-    fn band(self, queries: usize, keys: usize) -> [i64; 2] {
+    pub(crate) fn band(self, queries: usize, keys: usize) -> [i64; 2] {
         let (least, most) = (-(queries as i64), keys as i64);
         [self.least_offset.unwrap_or(least), self.most_offset.unwrap_or(most)]
             .map(|end| end.clamp(least, most))

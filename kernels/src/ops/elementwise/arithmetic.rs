@@ -9,6 +9,7 @@ use crate::rounding::curves::probe;
 use crate::rounding::local::{OperandPoint, StoreRounding};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
 use crate::rounding::{REACH, fast_math};
+use crate::tensor::elementary::log;
 
 /// The mean of an error that a maximum or minimum clips on one side, in standard deviations. It is
 /// 0.4 if the value lies right at the clipping point and less further away, so this is about the
@@ -179,7 +180,7 @@ pub(super) fn power(
     lowest: f64,
     precision: &NodePrecision,
 ) -> LocalError<2> {
-    let pow = libm::pow;
+    let pow = f64::powf;
     let by_base = probe(|a| pow(a, exponent.value), base, lowest);
     let value = by_base.value;
     let has_pole =
@@ -197,7 +198,7 @@ pub(super) fn power(
     let by_exponent = probe(|b| pow(base.value, b), exponent, f64::NEG_INFINITY);
     // A kernel may compute `exp2(b * log2(a))`. The argument of `exp2` is the logarithm of the
     // result, so its rounding error grows with that logarithm.
-    let roundoffs = FUNCTION + EXTRA_STEP * libm::log(value.abs()).abs();
+    let roundoffs = FUNCTION + EXTRA_STEP * log(value.abs()).abs();
     let size = if value == 0.0 { 0.0 } else { value * roundoffs };
     if by_base.is_unbounded || by_exponent.is_unbounded {
         return LocalError::unbounded(value);

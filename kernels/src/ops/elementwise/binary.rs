@@ -262,7 +262,13 @@ impl Binary {
 
     /// Applies the function to two tensors, which broadcast to the shape `to`.
     pub(crate) fn eval_each<T: Real>(self, operands: [Shaped<'_, T>; 2], to: &[usize]) -> Vec<T> {
-        zip(operands, to, |a, b| self.eval(a, b))
+        // With a constant function, the loop vectorises.
+        match self {
+            Self::Add => zip(operands, to, |a, b| Self::Add.eval(a, b)),
+            Self::Sub => zip(operands, to, |a, b| Self::Sub.eval(a, b)),
+            Self::Mul => zip(operands, to, |a, b| Self::Mul.eval(a, b)),
+            _ => zip(operands, to, |a, b| self.eval(a, b)),
+        }
     }
 
     /// If an operand consists of sums that a kernel may fold this operation into, the number of

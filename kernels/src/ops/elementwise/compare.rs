@@ -10,6 +10,7 @@ use crate::ops::typing::broadcast;
 use crate::rounding::identity::{Selection, ValueIdentity};
 use crate::rounding::jumps::DiscontinuousResult;
 use crate::rounding::samples::BroadcastMap;
+use crate::tensor::movement;
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -86,10 +87,12 @@ impl Operation for Compare {
         let to = &step.out.shape;
         let maps = [0, 1].map(|slot| BroadcastMap::new(&operands[slot].shape, to));
         let values = |flat: usize| [0, 1].map(|slot| operands[slot].at(maps[slot].at(flat)));
-        let exact = (0..shape::count(to)).map(values).map(|[a, b]| self.eval(a.exact(), b.exact()));
+        let [a, b] = [0, 1].map(|x| movement::expand(&operands[x].value, &operands[x].shape, to));
+        let exact = a.iter().zip(&*b).map(|(&a, &b)| self.eval(a, b));
         let mut out = DiscontinuousResult::new(exact.collect());
         let (mut groups, mut numbers) = (vec![], HashMap::new());
-        for flat in 0..out.value.len() {
+        let are_exact = operands.iter().all(|x| x.is_exact());
+        for flat in 0..if are_exact { 0 } else { out.value.len() } {
             let pair = values(flat);
             if !pair[0].is_tied_with(pair[1]) {
                 continue;

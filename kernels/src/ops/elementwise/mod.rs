@@ -8,6 +8,7 @@ mod compare;
 mod integers;
 mod powers;
 mod select;
+mod smooth;
 mod unary;
 
 pub(super) use arithmetic::scale_and_shift;

@@ -1,6 +1,5 @@
 //! `where_cond`: picks each element from one of two tensors, according to a mask.
 
-use crate::ops::indexing::GatheredElements;
 use crate::ops::prelude::*;
 use crate::ops::typing::broadcast;
 use crate::rounding::TieBranch;
@@ -42,7 +41,10 @@ impl Operation for Select {
     }
 
     fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| select([x[0], x[1], x[2]], &call.out.shape))
+        let to = &call.out.shape;
+        computed!(call, |x| {
+            Selected(&flags(&movement::expand(x[0].0, x[0].1, to))).apply(&x[1..], to, Real::ZERO)
+        })
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
@@ -51,10 +53,8 @@ impl Operation for Select {
         let [in_mask, in_a, in_b] = operands.each_ref().map(|x| BroadcastMap::new(&x.shape, to));
         let is_set = |flat: usize| mask.value[in_mask.at(flat)] != 0.0;
         if mask.is_exact() && !(a.is_exact() && b.is_exact()) {
-            let pick =
-                |flat| if is_set(flat) { in_a.at(flat) } else { a.value.len() + in_b.at(flat) };
-            let picks: Vec<usize> = (0..shape::count(to)).map(pick).collect();
-            return Ok(Estimate::rearranged(&[a, b], &GatheredElements(&picks), to, 0.0));
+            let mask = movement::expand(&mask.value, &mask.shape, to);
+            return Ok(Estimate::rearranged(&[a, b], &Selected(&flags(&mask)), to, 0.0));
         }
         // Where the mask has an error, rounding may have flipped it, so a correct kernel may pick
         // either operand. Both are listed, starting with the one that the f64 reference picks.
@@ -111,7 +111,17 @@ impl Dependencies for Select {
     }
 }
 
-fn select<T: Real>(operands: [Shaped<'_, T>; 3], to: &[usize]) -> Vec<T> {
-    let [mask, a, b] = operands.map(|(values, from)| movement::expand(values, from, to));
-    (0..mask.len()).map(|i| if mask[i] != T::ZERO { a[i] } else { b[i] }).collect()
+fn flags<T: Real>(mask: &[T]) -> Vec<bool> {
+    mask.iter().map(|&x| x != T::ZERO).collect()
+}
+
+/// Takes each element from the first operand where its flag is set, and else from the second.
+struct Selected<'a>(&'a [bool]);
+
+impl Rearrangement for Selected<'_> {
+    fn apply<T: Copy>(&self, operands: &[Shaped<'_, T>], to: &[usize], _: T) -> Vec<T> {
+        let [a, b] = [0, 1].map(|slot| movement::expand(operands[slot].0, operands[slot].1, to));
+        let each = self.0.iter().zip(&*a).zip(&*b);
+        each.map(|((&flag, &a), &b)| std::hint::select_unpredictable(flag, a, b)).collect()
+    }
 }

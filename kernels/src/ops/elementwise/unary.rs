@@ -1,20 +1,14 @@
-//! Elementwise functions of one operand, with the accuracy that correct implementations have.
+//! Elementwise functions of one operand. `smooth.rs` has the accuracy of the approximated ones.
 
 use super::arithmetic::{positive_part, square};
 use super::binary::added_epsilon;
+use crate::host::simd;
 use crate::named::named;
 use crate::ops::prelude::*;
-use crate::rounding::REACH;
-use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
-use crate::rounding::curves::{probe, wave};
-use crate::rounding::local::OperandPoint;
-use crate::rounding::thresholds::UNLIKELY;
-use crate::rounding::wgsl::WgslBounds;
-use crate::rounding::{fast_math, jumps};
+use crate::rounding::jumps;
 use ErrorPropagation::{Arithmetic, Curve, Pole, Steps};
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use std::ops::Neg;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 named! {
     /// An elementwise function of one operand `x`.
@@ -46,16 +40,20 @@ named! {
 const GELU_SCALE: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
 const GELU_CUBIC: f64 = 0.044715;
 
-/// The absolute error, in unit roundoffs, of a function that is computed as the difference of two
-/// rounded terms near 1.
-const ABSOLUTE: f64 = EXTRA_STEP;
-
-/// A pattern that matches the functions which no implementation approximates.
-macro_rules! unapproximated {
-    () => {
-        Self::Neg | Self::Abs | Self::Sqr | Self::Relu | Self::Floor | Self::Ceil | Self::Round
+/// Compiles `$work` once for each of the listed functions, with `$name` a constant, so that its
+/// loops have no `match` in them and vectorise. The other functions share one copy.
+macro_rules! specialised {
+    ($function:expr, [$($listed:ident)*], |$name:ident| $work:expr) => {
+        match $function {
+            $(Unary::$listed => {
+                let $name = Unary::$listed;
+                $work
+            })*
+            $name => $work,
+        }
     };
 }
+pub(super) use specialised;
 
 /// How a function propagates its operand's error.
 #[derive(Clone, Copy)]
@@ -152,7 +150,7 @@ impl Operation for Unary {
     }
 
     fn eager(&self, call: &EagerStep<'_>) -> Result<HostTensor> {
-        computed!(call, |x| x[0].0.iter().map(|&x| self.eval(x)).collect())
+        computed!(call, |x| self.eval_all(x[0].0))
     }
 
     fn rounding(&self, step: &ExactStep<'_>, operands: Vec<Arc<Estimate>>) -> Result<Estimate> {
@@ -226,14 +224,14 @@ impl Operation for Unary {
     }
 
     fn with_fault(&self, step: &FaultyStep<'_>) -> Option<Vec<f64>> {
-        let x = step.operands[0].0.iter();
+        let x = step.operands[0].0;
         if step.fault == Fault::OtherGelu {
             let other = if *self == Self::Gelu { Self::GeluTanh } else { Self::Gelu };
-            return Some(x.map(|&x| other.eval(x)).collect());
+            return Some(other.eval_all(x));
         }
         // `Fault::MisplacedEpsilon`: `sqrt(x) + eps` in place of `sqrt(x + eps)`.
         let eps = added_epsilon(step.site.operand(0))?;
-        let roots = x.map(|sum| (sum - eps).max(0.0).sqrt() + eps);
+        let roots = x.iter().map(|sum| (sum - eps).max(0.0).sqrt() + eps);
         Some(roots.map(|root| if *self == Self::Sqrt { root } else { 1.0 / root }).collect())
     }
 }
@@ -270,6 +268,28 @@ impl Unary {
         }
     }
 
+    /// Applies the function to each of `values`.
+    fn eval_all<T: Real>(self, values: &[T]) -> Vec<T> {
+        let mut values = values.to_vec();
+        self.eval_in_place(&mut values);
+        values
+    }
+
+    /// Replaces each of `values` with the function's value there, in a loop that vectorises.
+    #[inline(never)]
+    pub(crate) fn eval_in_place<T: Real>(self, values: &mut [T]) {
+        simd::vectorised(
+            #[inline(always)]
+            || {
+                specialised!(self, [Exp Log Tanh Erf Sigmoid Silu Gelu GeluTanh Sqrt Rsqrt Neg Relu], |function| {
+                    for x in values {
+                        *x = function.eval(*x);
+                    }
+                })
+            },
+        );
+    }
+
     fn propagation(self) -> ErrorPropagation {
         macro_rules! rule {
             (|$x:ident| $local:expr) => {
@@ -301,174 +321,18 @@ impl Unary {
         // domain of a square root.
         let is_singular = match self.propagation() {
             Arithmetic(rule) => return rule(x, precision),
-            Steps => return jumps::steps(x, &|x| self.eval(x), |_| false, precision),
+            Steps => {
+                let step = match self {
+                    Self::Floor => f64::floor,
+                    Self::Ceil => f64::ceil,
+                    _ => f64::round_ties_even,
+                };
+                return jumps::steps(x, &step, |_| false, precision);
+            }
             Curve => self == Self::Sqrt && lowest < 0.0,
             Pole => lowest <= 0.0,
         };
-        let in_tails = &AtomicUsize::new(0);
-        let result = pointwise!([x], precision, |[x], precision| {
-            match is_singular && x.reaches(0.0) {
-                true => LocalError::unbounded(self.eval(x.value)),
-                false => self.curve(x, lowest, precision, in_tails),
-            }
-        });
-        Estimate { in_tails: in_tails.load(Ordering::Relaxed), ..result }
-    }
-
-    /// The exact value and the error of a smooth function for one element, where `lowest` is a
-    /// lower bound on `x`. `in_tails` counts the results that are so small that the function's
-    /// absolute error leaves them no significant digit.
-    #[inline(always)]
-    fn curve(
-        self,
-        x: OperandPoint,
-        lowest: f64,
-        precision: &NodePrecision,
-        in_tails: &AtomicUsize,
-    ) -> LocalError<1> {
-        let mut local = match self {
-            Self::Sin => wave(libm::sin(x.value), libm::cos(x.value), x.variance),
-            Self::Cos => wave(libm::cos(x.value), -libm::sin(x.value), x.variance),
-            _ => self.tangent(x).unwrap_or_else(|| probe(|x| self.eval(x), x, lowest)),
-        };
-        if !x.value.is_finite() && local.value.is_finite() {
-            // The result is a limit, such as `exp(-inf)` or `tanh(inf)`. Approximations come within
-            // a rounding of it.
-            return local.plus(precision.noise(FUNCTION * local.value)).stored();
-        }
-        if precision.approximates() {
-            let on_cuda = || self.fast_error(x.value, local.value);
-            let in_wgsl = |wgsl| self.wgsl_error(wgsl, x.value, local.value);
-            local = local.approximated(precision.approximation(on_cuda, in_wgsl));
-        }
-        let shortfall = precision.noise(self.shortfall(x.value)).sqrt().copysign(x.value);
-        let noise = precision.noise(self.accuracy(x.value.abs(), local.value.abs()));
-        if REACH * REACH * noise > local.value * local.value && x.value != 0.0 {
-            in_tails.fetch_add(1, Ordering::Relaxed);
-        }
-        let flushed =
-            if self == Self::Exp { precision.flushed_exponential(local.value) } else { 0.0 };
-        local.plus(noise + flushed * flushed).drifting(shortfall - flushed).stored()
-    }
-
-    /// How far short of its limit a saturating function may stop, in unit roundoffs. A rational
-    /// approximation clamps its argument so that it never overshoots the limit, and all elements
-    /// beyond the clamp then share the same error.
-    #[inline(always)]
-    fn shortfall(self, x: f64) -> f64 {
-        /// How far the approximations in the tract inference engine stop short of the function's
-        /// limit, in unit roundoffs. No known implementation stops shorter.
-        const SHORTFALL: f64 = 10.0;
-        match self {
-            Self::Tanh if x.abs() > 7.5 => SHORTFALL,
-            Self::GeluTanh if x < -4.7 => SHORTFALL * x / 2.0,
-            Self::Sigmoid if x.abs() > 14.5 => SHORTFALL,
-            Self::Silu if x < -14.5 => SHORTFALL * x,
-            _ => 0.0,
-        }
-    }
-
-    /// The function's value and derivative at `x`, if the error of `x` is so small that the
-    /// function is linear across it. Otherwise returns `None`, and the slower [`probe`] has to
-    /// evaluate the function across the error's range.
-    #[inline(always)]
-    fn tangent(self, x: OperandPoint) -> Option<LocalError<1>> {
-        /// The function counts as linear within this fraction of `min(|x|, 1)` from its argument
-        /// `x`. Curvature adds less than a hundredth of an f32 rounding error there.
-        const LINEAR_RANGE: f64 = 1.0 / (1 << 16) as f64;
-        let reach = LINEAR_RANGE * x.value.abs().min(1.0);
-        if !(x.variance > 0.0 && UNLIKELY * UNLIKELY * x.variance <= reach * reach) {
-            return None;
-        }
-        let (x, y) = (x.value, self.eval(x.value));
-        let slope = self.quick_slope(x, y).unwrap_or_else(|| (self.eval(x + reach) - y) / reach);
-        (slope.is_finite() && y.is_finite() && x + reach != x).then(|| LocalError::new(y, [slope]))
-    }
-
-    /// The derivative at `x`, where the function has the value `y`. Returns `None` unless that is
-    /// cheaper than evaluating the function a second time.
-    #[inline(always)]
-    fn quick_slope(self, x: f64, y: f64) -> Option<f64> {
-        match self {
-            Self::Exp => Some(y),
-            Self::Log => Some(1.0 / x),
-            Self::Tanh => Some(1.0 - y * y),
-            Self::Sigmoid => Some(y * (1.0 - y)),
-            Self::Erf => Some(FRAC_2_SQRT_PI * gaussian(x)),
-            Self::Sqrt | Self::Rsqrt | Self::Recip | Self::Sin | Self::Cos => None,
-            Self::Silu | Self::Gelu | Self::GeluTanh => None,
-            unapproximated!() => None,
-        }
-    }
-
-    /// The error that a correct implementation may have, in unit roundoffs, for an argument of
-    /// magnitude `x` and a result of magnitude `y`.
-    #[inline(always)]
-    fn accuracy(self, x: f64, y: f64) -> f64 {
-        let combined = |absolute: f64| (FUNCTION * FUNCTION * y * y + absolute * absolute).sqrt();
-        match self {
-            // A kernel may call `exp2`, whose argument is then a rounded product.
-            Self::Exp if y > 0.0 => (FUNCTION + x) * y,
-            Self::Exp | Self::Log | Self::Sqrt | Self::Rsqrt | Self::Recip => FUNCTION * y,
-            // The absolute error comes from range reduction, or from the use of `exp`. Below 1/2 a
-            // correct implementation needs neither, and uses a polynomial that keeps its relative
-            // accuracy down to 0.
-            Self::Sin => FUNCTION * y + ABSOLUTE * (2.0 * x).min(1.0),
-            Self::Tanh => combined(ABSOLUTE * (2.0 * x).min(1.0)),
-            Self::Cos => FUNCTION * y + ABSOLUTE,
-            // A sigmoid is computed from either `exp` or `tanh`, so only one of the two errors
-            // applies.
-            Self::Sigmoid => (FUNCTION * y).max(ABSOLUTE),
-            // The usual polynomial for `erf` has twice the absolute error.
-            Self::Erf => FUNCTION * y + 2.0 * ABSOLUTE,
-            // These are `x` times a function with an absolute error.
-            Self::Silu | Self::GeluTanh => combined(ABSOLUTE * x),
-            Self::Gelu => FUNCTION * (y + x),
-            unapproximated!() => 0.0,
-        }
-    }
-
-    /// The extra error that CUDA's fast intrinsics (the `fast_math` option) may have in the result
-    /// `y` at the argument `x`. A relative error has the sign of `y`.
-    #[inline]
-    fn fast_error(self, x: f64, y: f64) -> f64 {
-        match self {
-            Self::Exp if y > 0.0 => fast_math::exp_error(x) * y,
-            Self::Log => fast_math::log_error(y),
-            Self::Sin | Self::Cos => fast_math::sin_error(x),
-            Self::Tanh => fast_math::TANH * y,
-            // These are `(1 + tanh(..)) / 2`, alone or times `x`.
-            Self::Sigmoid => fast_math::TANH * (y - 0.5).abs(),
-            Self::Silu | Self::GeluTanh => fast_math::TANH * (y - x / 2.0).abs(),
-            Self::Sqrt | Self::Rsqrt | Self::Recip => fast_math::DIVISION * y,
-            Self::Exp | Self::Erf | Self::Gelu | unapproximated!() => 0.0,
-        }
-    }
-
-    /// The extra error that WGSL allows for the result `y` at the argument `x`. A function that
-    /// WGSL lacks gets the errors of the functions that shaders build it from.
-    #[inline]
-    fn wgsl_error(self, wgsl: WgslBounds, x: f64, y: f64) -> f64 {
-        let division = wgsl.div_error(1.0);
-        // The relative error of `1 / (1 + exp(-x))`, given its value.
-        let sigmoid = |value: f64| (1.0 - value) * wgsl.exp_error(x) + division;
-        // Shaders compute `erf` as `1 - r(x) * exp(-x * x)`, with a rational function `r`.
-        let erf = |x: f64| (wgsl.exp_error(x * x) + division) * gaussian(x);
-        match self {
-            Self::Exp => wgsl.exp_error(x) * y,
-            Self::Log => wgsl.log_error(y),
-            Self::Sin | Self::Cos => wgsl.sin_error(x),
-            Self::Tanh => wgsl.tanh_error(x, y).copysign(y),
-            Self::Rsqrt => wgsl.rsqrt_error() * y,
-            Self::Sqrt => (wgsl.rsqrt_error() + division) * y,
-            Self::Recip => wgsl.div_error(x) * y,
-            Self::Sigmoid => sigmoid(y) * y,
-            Self::Silu => sigmoid(y / x) * y,
-            Self::GeluTanh => wgsl.tanh_error(x, 2.0 * y / x - 1.0) * x / 2.0,
-            Self::Erf => erf(x),
-            Self::Gelu => erf(x * FRAC_1_SQRT_2) * x / 2.0,
-            unapproximated!() => 0.0,
-        }
+        self.curve_errors(x, is_singular, precision)
     }
 
     /// Adds the primitives that apply the function to the primitive `x`, and returns the last one.
@@ -524,13 +388,4 @@ impl Unary {
             }
         }
     }
-}
-
-/// A cheap upper bound on `exp(-x^2)`, with two correct digits where the value matters. It is the
-/// 16th power of a short series for `exp(-x^2 / 16)`.
-#[inline]
-fn gaussian(x: f64) -> f64 {
-    const SQUARINGS: u32 = 4;
-    let t = x * x / f64::from(1 << SQUARINGS);
-    1.0 / (0..SQUARINGS).fold(1.0 + t + t * t / 2.0, |power, _| power * power)
 }

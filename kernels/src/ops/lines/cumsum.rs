@@ -101,8 +101,7 @@ fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate 
             SumProfile::new(&line.value[..finite], &ComparedPairs::new(finite), accumulator);
         let mut prefix = SumProfile { alike: whole.alike, ..SumProfile::default() };
         let (mut inherited, mut grid) = (0.0, f64::INFINITY);
-        let common = &mut response.statistics[0];
-        (common.value, common.noise) = (whole.sum, 1.0);
+        (response.statistics[0].value, response.statistics[0].noise) = (whole.sum, 1.0);
         for (i, &term) in line.value.iter().enumerate() {
             prefix.len += 1.0;
             prefix.sum += term;
@@ -129,8 +128,8 @@ fn errors(x: Arc<Estimate>, axis: usize, precision: &NodePrecision) -> Estimate 
             if !(is_lossless && precision.store.represents(prefix.sum)) {
                 entry.own += precision.store.variance(prefix.sum);
             }
-            common.effects.push(shared.sqrt());
-            response.entries.push(entry.unbounded_if(inherited == f64::INFINITY));
+            response.statistics[0].effects.push(shared.sqrt());
+            response.push(entry.unbounded_if(inherited == f64::INFINITY));
         }
         response.is_running = true;
     })

@@ -10,6 +10,7 @@ use crate::ops::prelude::*;
 use crate::rounding::REACH;
 use crate::rounding::identity::Selection;
 use crate::rounding::samples::SAMPLE_STEP;
+use crate::tensor::elementary::log;
 
 pub(super) struct MaxOrMin {
     pub axis: usize,
@@ -64,7 +65,21 @@ impl Operation for MaxOrMin {
 
 /// The maximum or the minimum of a non-empty row, as `pick` says.
 pub(crate) fn extreme_of<T: Real>(line: &[T], pick: Binary) -> T {
-    line.iter().fold(line[0], |best, &x| pick.eval(best, x))
+    /// The number of elements that are compared side by side, so that the loop vectorises.
+    const LANES: usize = 16;
+    let sign = if pick == Binary::Maximum { T::ONE } else { -T::ONE };
+    let (groups, rest) = line.as_chunks::<LANES>();
+    let (mut lanes, mut has_nan) = ([sign * line[0]; LANES], false);
+    for group in groups {
+        for (best, &x) in lanes.iter_mut().zip(group) {
+            *best = if sign * x > *best { sign * x } else { *best };
+        }
+        has_nan |= group.iter().fold(false, |any, x| any | x.is_nan());
+    }
+    let pick = |best, x| pick.eval(best, x);
+    let best = lanes.map(|x| sign * x).into_iter().chain(rest.iter().copied()).fold(line[0], pick);
+    // Which NaN or which zero is picked depends on the order.
+    if has_nan || best == T::ZERO { line.iter().copied().fold(line[0], pick) } else { best }
 }
 
 /// The index of the first maximum or minimum, as `pick` says. NaN wins over any number.
@@ -111,7 +126,7 @@ pub(crate) fn extremes_among<I: Iterator<Item = usize>>(
             tied.push(x.at(other));
         }
         if !tied.is_empty() {
-            let bias = if close > 1.0 { deviation * libm::log(close).sqrt() } else { 0.0 };
+            let bias = if close > 1.0 { deviation * log(close).sqrt() } else { 0.0 };
             let drift = if descending { bias } else { -bias };
             let selection = || Selection::new(tied.into_iter().chain([x.at(best)]), 0, descending);
             let selection = step.context.is_compared.then(selection);

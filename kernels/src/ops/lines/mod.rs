@@ -153,7 +153,7 @@ fn reduce_errors(
         let inherited: f64 = weighted.map(|(variance, weight)| variance * weight * weight).sum();
         result.effects.push(1.0);
         let entry = ElementEstimate { carried: entry.carried + inherited, ..entry };
-        response.entries.push(entry.unbounded_if(line.is_unbounded()));
+        response.push(entry.unbounded_if(line.is_unbounded()));
     })
 }
 

@@ -209,7 +209,7 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
             // An infinite element makes all other results of its row exactly zero.
             let exact = |value| ElementEstimate { value, ..ElementEstimate::default() };
             let entries = normalized().map(|y| exact(y).unbounded_if(is_unbounded));
-            return response.entries.extend(entries);
+            return entries.for_each(|entry| response.push(entry));
         }
         let moments =
             normalized().zip(line.variances()).fold([0.0; 3], |[a, b, c], (y, variance)| {
@@ -248,9 +248,8 @@ fn normalize(x: Arc<Estimate>, centered: bool, eps: f64, precision: &NodePrecisi
         };
         response.set(
             line,
-            line.value.iter(),
             #[inline(always)]
-            move |x, variance| entry((x - stats.center) * r, variance),
+            move |at, variance| entry((line.value[at] - stats.center) * r, variance),
         );
     })
 }

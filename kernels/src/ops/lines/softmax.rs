@@ -3,6 +3,7 @@
 use super::extreme::extreme_of;
 use super::sum::sum_of;
 use super::transform;
+use crate::host::sums;
 use crate::ops::fault::TermRange;
 use crate::ops::prelude::*;
 use crate::rounding::accuracy::{EXTRA_STEP, FUNCTION};
@@ -13,7 +14,8 @@ use crate::rounding::samples::ElementEstimate;
 use crate::rounding::samples::lines::{self, OperandLine};
 use crate::rounding::summation::{BOUND_IN_DEVIATIONS, SumProfile};
 use crate::rounding::thresholds::{SLIGHT, UNLIKELY};
-use libm::{exp, log, log1p};
+use crate::tensor::elementary::{exp, log, log1p};
+use std::borrow::Cow;
 use std::f64::consts::LOG2_E;
 
 /// Rounded to `f32`, the log2(e) of a kernel that uses `exp2` is off by 0.22 unit roundoffs. That
@@ -105,10 +107,12 @@ impl Operation for Softmax {
             }
             let max = line.iter().copied().fold(f64::NEG_INFINITY, f64::max);
             let shift = if step.fault == Fault::Unshifted { 0.0 } else { max };
-            let terms: Vec<f64> = line.iter().map(|x| step.working(libm::exp(x - shift))).collect();
+            let mut terms = exponentials(&line, shift);
+            terms.iter_mut().for_each(|term| *term = step.working(*term));
             let total = step.working(step.total(&terms));
+            let log_total = log(total);
             let result = |(x, term): (&f64, f64)| {
-                if self.log { x - shift - libm::log(total) } else { term / total }
+                if self.log { x - shift - log_total } else { term / total }
             };
             line.iter().zip(terms).map(result).collect()
         })
@@ -118,20 +122,28 @@ impl Operation for Softmax {
 impl Softmax {
     fn eager<T: Real>(&self, line: &mut [T]) {
         let max = extreme_of(line, Binary::Maximum);
+        let mut terms = exponentials(line, max);
         if self.log {
             // The largest term is exactly 1. Leaving it out and using `log1p` keeps terms that
             // would be lost when added to 1.
-            let is_largest = |x: T| x - max == T::ZERO;
-            let maxima = line.iter().filter(|&&x| is_largest(x)).count();
-            let others = sum_of(line, |x| if is_largest(x) { T::ZERO } else { (x - max).exp() });
-            let log_sum = T::from_f64(log1p(others.to_f64() + (maxima as f64 - 1.0)));
+            let mut maxima = 0.0;
+            for (term, _) in terms.iter_mut().zip(&*line).filter(|&(_, &x)| x - max == T::ZERO) {
+                (*term, maxima) = (T::ZERO, maxima + 1.0);
+            }
+            let log_sum = T::from_f64(log1p(sum_of(&terms, |x| x).to_f64() + (maxima - 1.0)));
             line.iter_mut().for_each(|x| *x = *x - max - log_sum);
         } else {
-            line.iter_mut().for_each(|x| *x = (*x - max).exp());
-            let total = sum_of(line, |x| x);
-            line.iter_mut().for_each(|x| *x = *x / total);
+            let total = sum_of(&terms, |x| x);
+            line.iter_mut().zip(terms).for_each(|(x, term)| *x = term / total);
         }
     }
+}
+
+/// `exp(x - shift)` for each `x` of a row.
+fn exponentials<T: Real>(line: &[T], shift: T) -> Vec<T> {
+    let mut terms = Vec::from_iter(line.iter().map(|&x| x - shift));
+    Unary::Exp.eval_in_place(&mut terms);
+    terms
 }
 
 /// Lowers `log(sum(terms))`, where `terms` is `exp(shifted)`. The largest term is exactly 1. It is
@@ -206,21 +218,21 @@ fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate
         summing += precision.exponential(log_sum) + last_step;
         let denominator = &mut response.statistics[0];
         (denominator.value, denominator.noise) = (all.sum, summing);
-        denominator.weights.extend(all.terms.iter().map(|term| term / all.sum));
+        let per_sum = 1.0 / all.sum;
+        denominator.weights.extend(all.terms.iter().map(|term| term * per_sum));
         response.slopes.extend(denominator.weights.iter().map(|&p| if is_log { 1.0 } else { p }));
         denominator.effects.extend(response.slopes.iter().map(|slope| -slope));
-        let weighted = all.terms.iter().zip(line.variances()).map(|(t, variance)| t * t * variance);
-        let from_sum = weighted.sum::<f64>() / (all.sum * all.sum);
+        let from_sum = all.linear_variance / (all.sum * all.sum);
         // The variance that a result with probability `p` inherits to first order, divided by its
         // squared slope.
         let linear = move |p: f64, variance: f64| (variance * (1.0 - 2.0 * p) + from_sum).max(0.0);
-        let (max, sum, own_precision) = (all.max, all.sum, *precision);
+        let (max, terms, own_precision) = (all.max, &all.terms[..line.value.len()], *precision);
         response.set(
             line,
-            line.value.iter().zip(&all.terms),
             #[inline(always)]
-            move |(&x, &term), variance| {
-                let (shift, p, precision) = (x - max, term / sum, &own_precision);
+            move |at, variance| {
+                let (x, p, precision) = (line.value[at], terms[at] * per_sum, &own_precision);
+                let shift = x - max;
                 let (value, slope) = if is_log { (shift - log_sum, 1.0) } else { (p, p) };
                 let exponent = precision.noise(FUNCTION)
                     + shift_variance(shift, precision)
@@ -238,11 +250,13 @@ fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate
         // errors in `x`.
         let sum_variance = all.sum_variance / (all.sum * all.sum);
         let is_approximate = !is_log && precision.approximates();
-        for i in (0..len).take_while(|_| is_approximate || !line.deviation.is_empty()) {
-            let (entry, slope) = (&mut response.entries[i], response.slopes[i]);
+        let is_curved = line.widest_deviation().powi(2) + sum_variance > SLIGHT.powi(4);
+        let entries = response.entries.columns(0, len);
+        for i in (0..len).take_while(|_| is_approximate || is_curved) {
+            let (own, value, slope) = (&mut entries.own[i], entries.value[i], response.slopes[i]);
             let (shift, variance) = (line.value[i] - max, line.variance(i));
             if is_approximate && shift.is_finite() {
-                entry.own += slope * slope * precision.exponential(shift);
+                *own += slope * slope * precision.exponential(shift);
             }
             // For small errors the exponential is nearly linear, so first order is enough.
             // Otherwise the result is evaluated with its logit moved up and down by 1 and by
@@ -250,10 +264,10 @@ fn errors(x: Arc<Estimate>, softmax: &Softmax, step: &ExactStep<'_>) -> Estimate
             if variance + sum_variance > SLIGHT.powi(4) && shift.is_finite() {
                 let (logit, rest) = all.logit(line, i, top);
                 let deviation = (variance + rest.max(0.0)).sqrt();
-                let moved = |by: f64| (from_logit(logit + by * deviation) - entry.value) / by;
+                let moved = |by: f64| (from_logit(logit + by * deviation) - value) / by;
                 let moves = [1.0, -1.0, UNLIKELY, -UNLIKELY].map(|by| moved(by).powi(2));
-                let linear = slope * slope * linear(all.terms[i] / sum, variance);
-                entry.own += moves.into_iter().fold(linear, f64::max) - linear;
+                let linear = slope * slope * linear(terms[i] * per_sum, variance);
+                *own += moves.into_iter().fold(linear, f64::max) - linear;
             }
         }
     })
@@ -278,8 +292,9 @@ struct Exponentials {
     /// The variance of the error that the sum inherits from each term. Empty if the row has no
     /// error.
     variances: Vec<f64>,
-    /// The total of `variances`.
+    /// The total of `variances`, and what it is to first order.
     sum_variance: f64,
+    linear_variance: f64,
 }
 
 impl Exponentials {
@@ -303,23 +318,45 @@ impl Exponentials {
         /// The number of rescalings of an online softmax's sum that count as usual. A random row
         /// has a few new maxima, and the error allowed for the sum already covers those.
         const USUAL: f64 = 4.0;
+        /// This many terms are tested for a new maximum at once, in a loop that vectorises.
+        const RUN: usize = 64;
         let (mut highest, mut before, mut rescaled) = (0.0, 0.0, 0.0);
-        for &term in &self.terms {
-            if term > highest {
-                (highest, rescaled) = (term, rescaled + before);
+        for run in self.terms.chunks(RUN) {
+            if !run.iter().fold(false, |any, &term| any | (term > highest)) {
+                before += sums::total(run);
+                continue;
             }
-            before += term;
+            for &term in run {
+                if term > highest {
+                    (highest, rescaled) = (term, rescaled + before);
+                }
+                before += term;
+            }
         }
         (rescaled / self.sum - USUAL).max(0.0)
     }
 
     /// Computes `exp(x - max)` for the row `line`, leaving out the element at index `without`.
     fn new(line: OperandLine<'_>, without: Option<usize>) -> Self {
-        let kept = |(i, &x): (usize, &f64)| if Some(i) == without { f64::NEG_INFINITY } else { x };
-        let values = || line.value.iter().enumerate().map(kept);
-        let max = values().fold(f64::NEG_INFINITY, Real::larger);
-        let terms: Vec<f64> = values().map(|x| exp(x - max)).collect();
-        let sum: f64 = terms.iter().sum();
+        let mut values = Cow::Borrowed(line.value);
+        without.into_iter().for_each(|i| values.to_mut()[i] = f64::NEG_INFINITY);
+        let max = extreme_of(&values, Binary::Maximum);
+        let terms = exponentials(&values, max);
+        let sum = sums::total(&terms);
+        let linear =
+            terms.iter().zip(line.variances()).map(|(term, variance)| term * term * variance);
+        let mut variances = Vec::from_iter(linear);
+        let linear_variance = sums::total(&variances);
+        if line.widest_deviation().powi(2) < SLIGHT.powi(4) {
+            return Self {
+                max,
+                terms,
+                sum,
+                variances,
+                sum_variance: linear_variance,
+                linear_variance,
+            };
+        }
         let inherited = |((x, term), variance): ((f64, &f64), f64)| {
             let linear = term * term * variance;
             if variance < SLIGHT.powi(4) || x == f64::NEG_INFINITY {
@@ -331,8 +368,8 @@ impl Exponentials {
                 if risen > -log(f64::EPSILON) { risen } else { log1p(exp(risen) - term / sum) };
             linear.max((sum * moved / UNLIKELY).powi(2))
         };
-        let variances: Vec<f64> =
-            values().zip(&terms).zip(line.variances()).map(inherited).collect();
-        Self { max, sum, sum_variance: variances.iter().sum(), variances, terms }
+        let each = values.iter().copied().zip(&terms).zip(line.variances());
+        variances.iter_mut().zip(each).for_each(|(to, element)| *to = inherited(element));
+        Self { max, sum, sum_variance: sums::total(&variances), linear_variance, variances, terms }
     }
 }

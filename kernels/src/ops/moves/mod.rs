@@ -9,7 +9,7 @@ mod reshape;
 
 pub(super) use broadcast::Broadcast;
 pub(super) use cat::Cat;
-pub(super) use narrow::Narrow;
+pub(crate) use narrow::Narrow;
 pub(super) use pad::Pad;
 pub(super) use permute::Permute;
 pub(super) use reshape::Reshape;

@@ -10,6 +10,7 @@ use crate::ops::prelude::*;
 use crate::rounding::REACH;
 use crate::rounding::identity::Selection;
 use crate::rounding::thresholds::MAX_BRANCHES;
+use crate::tensor::elementary::log1p;
 
 pub(crate) struct Sort(pub SortOrder);
 
@@ -164,7 +165,7 @@ impl Sort {
             let near = |step: f64| {
                 before(value + step * deviation).abs_diff(before(value + step * deviation / 1024.0))
             };
-            let lead = |step: f64| libm::log1p(near(step) as f64).sqrt();
+            let lead = |step: f64| log1p(near(step) as f64).sqrt();
             (deviation, deviation * (lead(-1.0) - lead(1.0)))
         };
         (0..kept).map(of_rank).collect()

@@ -1,33 +1,7 @@
 //! Products of plain row-major matrices, for the eager reference and for rounding rules.
 
 use crate::ops::prelude::*;
-use crate::tensor::movement;
-
-/// The matrix product of `a` (`m` by `k`) and `b` (`k` by `n`) with `function` applied to each
-/// element of `b`. The function is applied to a slab of rows at a time, to save memory.
-pub(crate) fn times_each<T: Copy>(
-    a: &[f64],
-    b: &[T],
-    function: impl Fn(T) -> f64,
-    [m, k, n]: [usize; 3],
-) -> Vec<f64> {
-    /// The number of rows of `b` that `function` is applied to at a time.
-    const SLAB: usize = 128;
-    assert!(a.len() == m * k && b.len() == k * n);
-    let (mut out, mut slab) = (vec![0.0; m * n], vec![]);
-    for first in (0..k).step_by(SLAB).filter(|_| m > 0) {
-        let depth = SLAB.min(k - first);
-        slab.clear();
-        slab.extend(b[first * n..][..depth * n].iter().map(|&x| function(x)));
-        let (a, b, out) = (a[first..].as_ptr(), slab.as_ptr(), out.as_mut_ptr());
-        let (a_row, row) = (k as isize, n as isize);
-        // SAFETY: `a` has `m` rows with stride `k`, and `first + depth <= k`, so the `depth`
-        // columns that are read exist. The slab and `out` are row-major, with `depth` and `m` rows
-        // of `n` elements.
-        unsafe { matrixmultiply::dgemm(m, depth, n, 1.0, a, a_row, 1, b, row, 1, 1.0, out, row, 1) }
-    }
-    out
-}
+use crate::tensor::{gemm, movement};
 
 /// For each matrix of a batched product of shapes `a` and `b`, the indices of the two matrices that
 /// it multiplies.
@@ -46,12 +20,12 @@ pub(crate) fn matmul<T: Real>((a, a_shape): Shaped<'_, T>, (b, b_shape): Shaped<
     let pairs = batch_pairs(a_shape, b_shape);
     let mut out = vec![T::ZERO; pairs.len() * m * n];
     if b_shape.len() == 2 {
-        T::gemm(a, b, [pairs.len() * m, k, n], &mut out);
+        T::gemm(a, &gemm::mapped(b, n, |x| x), [pairs.len() * m, k, n], &mut out);
         return out;
     }
     for (batch, (i, j)) in pairs.into_iter().enumerate() {
         let (a, b) = (&a[i * m * k..][..m * k], &b[j * k * n..][..k * n]);
-        T::gemm(a, b, [m, k, n], &mut out[batch * m * n..][..m * n]);
+        T::gemm(a, &gemm::mapped(b, n, |x| x), [m, k, n], &mut out[batch * m * n..][..m * n]);
     }
     out
 }

@@ -5,20 +5,17 @@
 //! statistics of a dot product are estimated from a [`FactorSummary`] of its row and of its column.
 
 use super::dense;
-use super::factors::{FactorSummary, factors};
-use super::tensor_cores::{self, DotProductTerms};
-use crate::host::{pages, simd};
+use super::factors::{FactorSummary, factors, table};
+use super::sums::SumRule;
+use super::tensor_cores;
+use crate::host::simd;
 use crate::ops::prelude::*;
-use crate::rounding::alike::products_alike;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::samples::{
-    ElementEstimate, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
+    Entries, EntryColumns, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
 };
-use crate::rounding::summation::{self, SumProfile};
+use crate::tensor::gemm::{self, AHEAD, RightOperand};
 use std::ops::Range;
-
-/// The unit roundoff of tf32. Hardware may truncate to tf32, which errs by up to twice as much.
-const TF32_UNIT: f64 = 1.0 / 2048.0;
 
 /// The operands' simulated errors go through the matmul in `f32`, with each row and column scaled
 /// to norm 1. So they cannot represent an error below this fraction of the product of those norms.
@@ -32,17 +29,6 @@ const BLOCK_LEN: usize = 512;
 pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> Estimate {
     let ((a_batch, m, k), (b_batch, _, n)) = (shape::matrices(&a.shape), shape::matrices(&b.shape));
     let batch = shape::broadcast(a_batch, b_batch).expect("the graph checked the shapes");
-    let columns = factors(&b, b.shape.len() - 2, precision);
-    let mut right_scaled = vec![];
-    if !a.is_exact() {
-        right_scaled = pages::with_capacity(b.value.len());
-        for (matrix, columns) in b.value.chunks((k * n).max(1)).zip(columns.chunks(n.max(1))) {
-            let scales: Vec<f64> = columns.iter().map(|column| reciprocal(column.norm)).collect();
-            for row in matrix.chunks(n) {
-                right_scaled.extend(row.iter().zip(&scales).map(|(x, scale)| narrowed(x * scale)));
-            }
-        }
-    }
     let on_tensor_cores = dtype::working(precision.dtype) == DType::F32
         && (precision.tf32 || tensor_cores::can_take(&a) && tensor_cores::can_take(&b));
     // If `b` is a single matrix, all matrices of `a` are stacked into one.
@@ -52,8 +38,7 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> E
         sizes: if is_stacked { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
         pairs: if is_stacked { vec![(0, 0)] } else { dense::batch_pairs(&a.shape, &b.shape) },
         rows: factors(&a, a.shape.len() - 1, precision),
-        columns,
-        right_scaled,
+        columns: table(&factors(&b, b.shape.len() - 2, precision)),
         on_tensor_cores,
         precision,
     };
@@ -93,9 +78,7 @@ struct ProductErrors<'a> {
     /// For each matrix of the result, the indices of its left and right matrices.
     pairs: Vec<(usize, usize)>,
     rows: Vec<FactorSummary>,
-    columns: Vec<FactorSummary>,
-    /// The right operand with each column scaled to norm 1. Empty if the left operand has no error.
-    right_scaled: Vec<f32>,
+    columns: FactorSummary<Vec<f64>>,
     on_tensor_cores: bool,
     precision: &'a NodePrecision,
 }
@@ -104,7 +87,7 @@ struct ProductErrors<'a> {
 /// `samples` have an entry for each operand, which is empty if that operand has no error.
 struct RowBand<'a> {
     rows: &'a [FactorSummary],
-    columns: &'a [FactorSummary],
+    columns: FactorSummary<&'a [f64]>,
     value: Vec<f64>,
     /// For each result element, the sum of the squares of its dot product's terms.
     squares: Vec<f64>,
@@ -112,14 +95,14 @@ struct RowBand<'a> {
     /// it if its errors were independent.
     carried: [Vec<f64>; 2],
     /// For the left and the right operand: the effect of its simulated errors on each result
-    /// element, divided by [`error_scale`] to stay within the range of `f32`.
+    /// element, divided by [`error_scales`] to stay within the range of `f32`.
     samples: [Vec<f32>; 2],
 }
 
 impl ProductErrors<'_> {
     fn write(&self, piece: &mut ThreadOutput<'_>) {
         let [m, _, n] = self.sizes;
-        let (mut at, mut block) = (0, EstimateBlock::default());
+        let (mut at, mut block, mut entries) = (0, EstimateBlock::default(), Default::default());
         block.may_correlate = self.operands.iter().any(|x| !x.is_exact());
         while at < piece.len() {
             let row = (piece.first + at) / n;
@@ -128,9 +111,10 @@ impl ProductErrors<'_> {
             let band = self.band(left * m + row % m..left * m + row % m + count, right);
             let at_once = BLOCK_LEN.div_ceil(n);
             for first in (0..count).step_by(at_once) {
+                let rows = first..count.min(first + at_once);
                 simd::vectorised(
                     #[inline(always)]
-                    || self.write_rows(&band, first..count.min(first + at_once), &mut block),
+                    || self.write_rows(&band, rows, &mut entries, &mut block),
                 );
                 piece.commit(at + first * n, &mut block);
             }
@@ -144,31 +128,36 @@ impl ProductErrors<'_> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let (left, right) = (rows.start * k..rows.end * k, matrix * k * n..(matrix + 1) * k * n);
         let (a_values, b_values) = (&a.value[left.clone()], &b.value[right.clone()]);
-        let mut value = vec![0.0; rows.len() * n];
-        f64::gemm(a_values, b_values, [rows.len(), k, n], &mut value);
-        // The variances of `a` are stacked below its squares, so that one product serves both.
-        let mut squares: Vec<f64> = a_values.iter().map(|x| x * x).collect();
+        let (columns, sizes) =
+            (self.columns.map(|field| &field[matrix * n..][..n]), [rows.len(), k, n]);
         let variance = |deviation: Deviation| deviation.get().powi(2);
+        let squares = Vec::from_iter(a_values.iter().map(|x| x * x));
         let deviations = a.deviation.get(left.clone()).unwrap_or_default();
-        squares.extend(deviations.iter().copied().map(variance));
-        let stacked_rows = if a.is_exact() { rows.len() } else { 2 * rows.len() };
+        let left_variances = Vec::from_iter(deviations.iter().copied().map(variance));
+        // An operand of zeros stands for a pure error, as that of attention's scaled queries.
+        let is_zero =
+            a_values.iter().all(|&x| x == 0.0) && columns.norm.iter().all(|x| x.is_finite());
+        let of_values = |a: &[f64], b: &RightOperand<'_, f64>| {
+            if is_zero { vec![0.0; rows.len() * n] } else { product(a, b, sizes) }
+        };
+        let b_squares = gemm::mapped(b_values, n, |x| x * x);
         let mut band = RowBand {
             rows: &self.rows[rows.clone()],
-            columns: &self.columns[matrix * n..][..n],
-            value,
-            squares: dense::times_each(&squares, b_values, |x| x * x, [stacked_rows, k, n]),
+            columns,
+            value: of_values(a_values, &gemm::mapped(b_values, n, |x| x)),
+            squares: of_values(&squares, &b_squares),
             carried: Default::default(),
             samples: Default::default(),
         };
-        let left_variances = squares.split_off(left.len());
         if !a.is_exact() {
-            band.carried[0] = band.squares.split_off(band.value.len());
+            band.carried[0] = product(&left_variances, &b_squares, sizes);
             band.samples[0] = self.left_samples(&band, [left.clone(), right.clone()]);
         }
         if !b.is_exact() {
+            let mut squares = squares;
             squares.iter_mut().zip(left_variances).for_each(|(sum, variance)| *sum += variance);
-            let deviations = &b.deviation[right.clone()];
-            band.carried[1] = dense::times_each(&squares, deviations, variance, [rows.len(), k, n]);
+            let variances = gemm::mapped(&b.deviation[right.clone()], n, variance);
+            band.carried[1] = product(&squares, &variances, sizes);
             band.samples[1] = self.right_samples(&band, [left, right]);
         }
         band
@@ -178,18 +167,25 @@ impl ProductErrors<'_> {
     /// product. `left` and `right` are the ranges of the operands' elements that the rows in `band`
     /// read.
     fn left_samples(&self, band: &RowBand<'_>, [left, right]: [Range<usize>; 2]) -> Vec<f32> {
-        let (a, [_, k, n]) = (self.operands[0], self.sizes);
+        let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let scale = |row: &FactorSummary| reciprocal(row.error_norm);
-        let steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
+        let steps = scaled(band.rows, scale, &a.deviation[left.clone()], Deviation::get);
         let mut errors = Vec::with_capacity(a.samples.len() * left.len());
         for sample in &a.samples {
             let each = steps.iter().zip(&sample[left.clone()]);
             errors.extend(each.map(|(step, &x)| step * SAMPLE_STEP * f32::from(x)));
         }
-        let rows = a.samples.len() * band.rows.len();
-        let mut out = vec![0.0; rows * n];
-        f32::gemm(&errors, &self.right_scaled[right], [rows, k, n], &mut out);
-        out
+        let scales = Vec::from_iter(band.columns.norm.iter().copied().map(reciprocal));
+        let unit_columns = |row: usize, columns: Range<usize>, to: &mut [f32]| {
+            simd::prefetch(&b.value, right.start + (row + AHEAD) * n + columns.start, to.len());
+            let values = &b.value[right.start + row * n..][columns.clone()];
+            let each = to.iter_mut().zip(values).zip(&scales[columns]);
+            simd::vectorised(
+                #[inline(always)]
+                || each.for_each(|((to, x), scale)| *to = narrowed(x * scale)),
+            );
+        };
+        product(&errors, &unit_columns, [a.samples.len() * band.rows.len(), k, n])
     }
 
     /// The left operand, perturbed by its own errors, times the right operand's errors. That takes
@@ -197,25 +193,31 @@ impl ProductErrors<'_> {
     fn right_samples(&self, band: &RowBand<'_>, [left, right]: [Range<usize>; 2]) -> Vec<f32> {
         let ([a, b], [_, k, n]) = (self.operands, self.sizes);
         let scale = |row: &FactorSummary| reciprocal(row.norm + row.error_norm);
-        let values = scaled(band.rows, k, |row, at| a.value[left.start + at] * scale(row));
-        let left_steps = scaled(band.rows, k, |row, at| a.deviation(left.start + at) * scale(row));
-        let scales = Vec::from_iter(band.columns.iter().map(|x| reciprocal(x.error_norm)));
+        let values = scaled(band.rows, scale, &a.value[left.clone()], |x| x);
+        let deviations = a.deviation.get(left.clone()).unwrap_or_default();
+        let left_steps = scaled(band.rows, scale, deviations, Deviation::get);
+        let scales = Vec::from_iter(band.columns.error_norm.iter().copied().map(reciprocal));
         let mut steps = Vec::with_capacity(right.len());
         for row in b.deviation[right.clone()].chunks(n) {
             let each = row.iter().zip(&scales);
             steps.extend(each.map(|(x, scale)| narrowed(x.get() * scale) * SAMPLE_STEP));
         }
 
-        let (len, mut perturbed, mut errors) = (band.value.len(), values.clone(), steps.clone());
+        let (len, mut perturbed) = (band.value.len(), values.clone());
         let mut out = vec![0.0; b.samples.len() * len];
         for (at, (sample, out)) in b.samples.iter().zip(out.chunks_mut(len)).enumerate() {
             let left_sample = a.samples.get(at).map_or(&[][..], |all| &all[left.clone()]);
             for (i, &x) in left_sample.iter().enumerate() {
                 perturbed[i] = values[i] + left_steps[i] * SAMPLE_STEP * f32::from(x);
             }
-            for ((error, step), &x) in errors.iter_mut().zip(&steps).zip(&sample[right.clone()]) {
-                *error = step * f32::from(x);
-            }
+            let errors = |row: usize, columns: Range<usize>, to: &mut [f32]| {
+                let errors = &sample[right.start + row * n..][columns.clone()];
+                let each = to.iter_mut().zip(errors).zip(&steps[row * n..][columns]);
+                simd::vectorised(
+                    #[inline(always)]
+                    || each.for_each(|((to, &x), step)| *to = step * f32::from(x)),
+                );
+            };
             f32::gemm(&perturbed, &errors, [band.rows.len(), k, n], out);
         }
         out
@@ -224,26 +226,27 @@ impl ProductErrors<'_> {
     /// Writes the exact values, the error variances and the inherited simulated errors of these
     /// `rows` of `band` to `block`.
     #[inline(always)]
-    fn write_rows(&self, band: &RowBand<'_>, rows: Range<usize>, block: &mut EstimateBlock) {
-        let n = band.columns.len();
+    fn write_rows(
+        &self,
+        band: &RowBand<'_>,
+        rows: Range<usize>,
+        entries: &mut Entries,
+        block: &mut EstimateBlock,
+    ) {
+        let n = band.columns.norm.len();
         let (start, len) = (rows.start * n, rows.len() * n);
-        let (mut row, mut column) = (rows.start, 0);
-        block.write(
-            len,
-            self.precision,
-            #[inline(always)]
-            |at| {
-                let entry = self.entry(band, start + at, [&band.rows[row], &band.columns[column]]);
-                (row, column) = if column + 1 == n { (row + 1, 0) } else { (row, column + 1) };
-                (entry, f64::NAN)
-            },
-        );
+        entries.resize(len);
+        for row in rows.clone() {
+            self.write_row(band, row, entries.columns((row - rows.start) * n, n));
+        }
+        block.write_all(entries, self.precision);
         for (slot, samples) in band.samples.iter().enumerate().filter(|slot| !slot.1.is_empty()) {
             let (weights, errors) = block.errors(self.precision.sampler.count);
             let mut factors = Vec::with_capacity(len);
             for (row, weights) in band.rows[rows.clone()].iter().zip(weights.chunks(n)) {
-                let factor = |(column, weight)| narrowed(error_scale(slot, [row, column]) * weight);
-                factors.extend(band.columns.iter().zip(weights).map(factor));
+                let (of_row, of_columns) = error_scales(slot, row, &band.columns);
+                let factor = |(column, weight)| narrowed(of_row * column * weight);
+                factors.extend(of_columns.iter().zip(weights).map(factor));
             }
             for (errors, sample) in errors.zip(samples.chunks(band.value.len())) {
                 for ((error, factor), x) in errors.iter_mut().zip(&factors).zip(&sample[start..]) {
@@ -253,72 +256,84 @@ impl ProductErrors<'_> {
         }
     }
 
-    /// The exact value and the error of element `at` of `band`. `lines` summarises the row and the
-    /// column whose dot product it is.
+    /// Writes the exact values and the errors of one row of `band`.
     #[inline(always)]
-    fn entry(&self, band: &RowBand<'_>, at: usize, lines: [&FactorSummary; 2]) -> ElementEstimate {
-        let [row, column] = lines;
-        let NodePrecision { accumulator, store, tf32, .. } = self.precision;
-        let (value, squares) = (band.value[at], band.squares[at]);
-        let mut entry =
-            ElementEstimate { value, own: store.variance(value), ..ElementEstimate::default() };
-        let inflation = if self.on_tensor_cores { row.inflation * column.inflation } else { 1.0 };
-        let (grid, bound) = (row.grid * column.grid, row.norm * column.norm * inflation);
-        if !tf32 && summation::is_lossless(grid, bound, accumulator) {
-            let own = if store.represents(value) { 0.0 } else { entry.own };
-            return ElementEstimate { own, ..entry };
-        }
-
-        let (p, q) = (&row.profile, &column.profile);
-        let absorbed = (p.absorbed * column.mean).abs().max((q.absorbed * row.mean).abs());
-        let partials =
-            (p.partials * column.mean * column.mean).max(q.partials * row.mean * row.mean);
-        let (len, alike) = (p.len, products_alike(p.alike, q.alike));
-        let absorbed = absorbed.copysign(value);
-        let terms = SumProfile { len, sum: value, squares, partials, alike, absorbed };
-        entry = terms.errors(accumulator).added_to(entry);
-        if *tf32 {
-            // Both operands are truncated by up to an ulp. Half an ulp of that is systematic, and
-            // the rest is random.
-            entry.own += TF32_UNIT * TF32_UNIT * (2.0 * squares / 3.0 + value * value);
-            entry.drift -= TF32_UNIT * value;
+    fn write_row(&self, band: &RowBand<'_>, number: usize, mut out: EntryColumns<'_>) {
+        let (row, n) = (&band.rows[number], out.value.len());
+        let (values, squares) = (&band.value[number * n..][..n], &band.squares[number * n..][..n]);
+        let columns = band.columns.map(|field| &field[..n]);
+        let precision = *self.precision;
+        let sums = SumRule { len: self.sizes[1] as f64, row: *row, precision: &precision };
+        // With a constant for each kind of product, the loop has no branches.
+        macro_rules! each_column {
+            ($on_tensor_cores:literal) => {
+                for at in 0..n {
+                    let column = columns.map(
+                        #[inline(always)]
+                        |field| field[at],
+                    );
+                    out.set(at, sums.entry(values[at], squares[at], column, $on_tensor_cores));
+                }
+            };
         }
         if self.on_tensor_cores {
-            let squares = squares * inflation * inflation;
-            let balance = row.balance * column.balance;
-            let terms = DotProductTerms { len, sum: value, squares, partials, balance };
-            entry.own += terms.variance();
-            entry.drift += terms.drift();
+            each_column!(true)
+        } else {
+            each_column!(false)
         }
+
         for (slot, carried) in band.carried.iter().enumerate().filter(|slot| !slot.1.is_empty()) {
-            let least = MIN_SAMPLED * error_scale(slot, lines);
-            // An inherited error that is too small to survive the `f32` product of the simulated
-            // errors counts as a new, independent error instead.
-            let is_sampled = least > 0.0 && carried[at] > least * least;
-            *(if is_sampled { &mut entry.carried } else { &mut entry.own }) += carried[at];
+            let (of_row, of_columns) = error_scales(slot, row, &columns);
+            let each = out.carried.iter_mut().zip(&mut *out.own).zip(&carried[number * n..]);
+            for (((carried, own), &inherited), of_column) in each.zip(*of_columns) {
+                let least = MIN_SAMPLED * (of_row * of_column);
+                // An inherited error that is too small to survive the `f32` product of the
+                // simulated errors counts as a new, independent error instead.
+                let is_sampled = (least > 0.0) & (inherited > least * least);
+                *carried += if is_sampled { inherited } else { 0.0 };
+                *own += if is_sampled { 0.0 } else { inherited };
+            }
         }
-        entry.unbounded_if(row.error_norm + column.error_norm == f64::INFINITY)
+        for at in 0..n {
+            let is_unbounded = row.error_norm + columns.error_norm[at] == f64::INFINITY;
+            out.carried[at] = out.get(at).unbounded_if(is_unbounded).carried;
+        }
     }
 }
 
-/// The factor that undoes the scaling in `left_samples` (`slot` 0) or `right_samples` (`slot` 1),
-/// for the result element at `row` and `column`. Those functions multiply simulated rounding errors
-/// in `f32`, and first divide each row and column by a norm so that the products stay in range.
+/// The product of `a` (`m` by `k`) and `b` (`k` by `n`), where `sizes` is `[m, k, n]`.
+fn product<T: Real>(a: &[T], b: &RightOperand<'_, T>, sizes: [usize; 3]) -> Vec<T> {
+    let mut out = vec![T::ZERO; sizes[0] * sizes[2]];
+    T::gemm(a, b, sizes, &mut out);
+    out
+}
+
+/// The factors of `row` and of `columns` whose product undoes the scaling in `left_samples` (`slot`
+/// 0) or `right_samples` (`slot` 1). Those functions multiply simulated rounding errors in `f32`,
+/// and first divide each row and column by a norm so that the products stay in range.
 #[inline(always)]
-fn error_scale(slot: usize, [row, column]: [&FactorSummary; 2]) -> f64 {
+fn error_scales<'a, T>(
+    slot: usize,
+    row: &FactorSummary,
+    columns: &'a FactorSummary<T>,
+) -> (f64, &'a T) {
     match slot {
-        0 => row.error_norm * column.norm,
-        _ => (row.norm + row.error_norm) * column.error_norm,
+        0 => (row.error_norm, &columns.norm),
+        _ => (row.norm + row.error_norm, &columns.error_norm),
     }
 }
 
-/// Computes `element(row, position)` as `f32` for each element of `rows`, which have `len` elements
-/// each.
-#[inline(always)]
-fn scaled<R>(rows: &[R], len: usize, element: impl Fn(&R, usize) -> f64) -> Vec<f32> {
-    let mut out = Vec::with_capacity(rows.len() * len);
-    for (number, row) in rows.iter().enumerate() {
-        out.extend((number * len..(number + 1) * len).map(|at| narrowed(element(row, at))));
+/// The `value` of each of `elements`, which make up `rows`, times its row's `scale`.
+fn scaled<T: Copy>(
+    rows: &[FactorSummary],
+    scale: impl Fn(&FactorSummary) -> f64,
+    elements: &[T],
+    value: impl Fn(T) -> f64,
+) -> Vec<f32> {
+    let mut out = Vec::with_capacity(elements.len());
+    for (row, elements) in rows.iter().zip(elements.chunks((elements.len() / rows.len()).max(1))) {
+        let scale = scale(row);
+        out.extend(elements.iter().map(|&x| narrowed(value(x) * scale)));
     }
     out
 }

@@ -5,7 +5,6 @@
 //! errors add up linearly. The figures are Ampere's, with groups of 8 and one more bit than `f32`.
 //! Hopper's error is half as large, and Volta's twice as large.
 
-use super::factors::FactorSummary;
 use crate::ops::prelude::*;
 use crate::tensor::float::{self, FloatFormat};
 
@@ -35,11 +34,12 @@ pub(super) fn can_take(x: &Estimate) -> bool {
 /// The factor by which a tensor core's truncation error grows for a row or column of `f16`
 /// subnormals, and otherwise 1. A tensor core does not normalise them, and so aligns their products
 /// as if they were the smallest normal value. This only applies to operands with no error, since
-/// the errors of computed ones are larger than that loss.
-pub(super) fn inflation(line: &FactorSummary) -> f64 {
+/// the errors of computed ones are larger than that loss. The row has `len` elements with this
+/// Euclidean `norm`, all multiples of `grid`.
+pub(super) fn inflation(len: f64, norm: f64, grid: f64) -> f64 {
     let format = FloatFormat::of(DType::F16);
-    let is_f16 = line.grid >= format.quantum() && line.norm > 0.0;
-    if is_f16 { (format.min_normal * line.profile.len.sqrt() / line.norm).max(1.0) } else { 1.0 }
+    let is_f16 = grid >= format.quantum() && norm > 0.0;
+    if is_f16 { (format.min_normal * len.sqrt() / norm).max(1.0) } else { 1.0 }
 }
 
 /// The statistics of one dot product's terms that a tensor core's truncation error depends on.
@@ -59,7 +59,7 @@ impl DotProductTerms {
     /// The part of a tensor core's truncation error that is proportional to the dot product's
     /// total, as a standard deviation whose sign points towards zero. The running sum is half of
     /// the total on average.
-    #[inline]
+    #[inline(always)]
     pub fn drift(&self) -> f64 {
         let by_size = (self.sum.abs() / (MEAN_SIZE * (self.len * self.squares).sqrt())).min(1.0);
         let balance = if by_size > self.balance.abs() { by_size } else { self.balance.abs() };
@@ -69,7 +69,7 @@ impl DotProductTerms {
     /// The variance of the part of a tensor core's truncation error that comes from the running
     /// sum's excursions around a straight line to the total. They form a Brownian bridge, whose
     /// mean has a variance of a twelfth of the summed squares. Sorted terms make them larger.
-    #[inline]
+    #[inline(always)]
     pub fn variance(&self) -> f64 {
         let sorted = (self.partials / self.len - self.sum * self.sum / 3.0).max(0.0);
         (DEVIATIONS * self.len * SUM_LOSS).powi(2) * (self.squares / 12.0 + sorted)

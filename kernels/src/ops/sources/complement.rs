@@ -5,6 +5,8 @@
 //! rounding error of `beta`. That second value can be computed exactly, so the budget accepts those
 //! two values and needs no wider tolerance.
 
+use crate::tensor::elementary::log;
+
 /// The spacing of `f64` values just below 1. `F32_STEP` is the same for `f32`.
 const F64_STEP: f64 = f64::EPSILON / 2.0;
 const F32_STEP: f64 = f32::EPSILON as f64 / 2.0;
@@ -61,7 +63,7 @@ impl Complement {
         let relative = (self.in_f32() - self.exact).abs().max(F32_STEP / 4.0) / self.exact;
         let power = (1.0 - scalar.abs()).abs();
         let is_fraction = power > 0.0 && power < 1.0;
-        let factor = if is_fraction { -power * libm::log(power) / (1.0 - power) } else { 1.0 };
+        let factor = if is_fraction { -power * log(power) / (1.0 - power) } else { 1.0 };
         if f64::from(scalar as f32) == scalar { 0.0 } else { factor * relative * scalar }
     }
 }

@@ -7,6 +7,7 @@ use super::{Conv2d, Window};
 use crate::ops::prelude::*;
 use crate::ops::products::dense;
 use crate::rounding::Convolution;
+use crate::tensor::elementary;
 
 /// The factor by which Winograd's F(4, 3) magnifies a rounding's variance along one axis, for the
 /// last result of a tile. It is the sum of `A[3][k]^2 |G[k]|^2 |B[k]|^2 / 3` over the rows `k` of
@@ -33,7 +34,9 @@ pub(super) fn variances(
         Convolution::Direct => return None,
         Convolution::Winograd => (WINOGRAD_GAIN * WINOGRAD_GAIN, TRANSFORMS),
         // Each stage of butterflies rounds a product and a sum.
-        Convolution::Fft => (1.0, TRANSFORMS * 2.0 * libm::log2(2.0 * height.max(width) as f64)),
+        Convolution::Fft => {
+            (1.0, TRANSFORMS * 2.0 * elementary::log2(2.0 * height.max(width) as f64))
+        }
     };
     let (channels, positions) = (weight.shape[1], to[2] * to[3]);
     let summing = channels as f64 / 2.0 * precision.accumulator.relative;

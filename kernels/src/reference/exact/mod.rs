@@ -6,12 +6,14 @@
 //! choices.
 
 mod block_sums;
+mod in_tiles;
 mod plan;
 mod stores;
 
 pub(crate) use plan::{can_tie, complements};
 pub(crate) use stores::StoreChoices;
 
+use super::tiles::{self, Schedule, ScheduledNode};
 use crate::graph::Program;
 use crate::ops::operation::{ExactStep, array};
 use crate::ops::sources::{Complement, ScalarRelations};
@@ -23,11 +25,12 @@ use crate::rounding::samples::Sampler;
 use crate::rounding::{Contract, Estimate, NodePrecision};
 use crate::tensor::{dtype, shape};
 use crate::{DType, HostTensor, Result};
+use in_tiles::ExactTiles;
 use plan::{EvaluationPlan, NodeRole, only_copies};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use stores::{StorePoint, stored_type};
 
 /// If several operations read a value, each may get it before or after it is rounded, so each adds
@@ -108,34 +111,14 @@ pub(crate) struct ExactEvaluator<'a> {
     runs: Arc<AtomicUsize>,
 }
 
-/// The state of one pass over the graph. A node's result is handed over to its last reader, which
-/// may reuse its memory.
-struct EvaluationState<'a, 'b> {
-    results: Vec<Option<Arc<Estimate>>>,
-    /// For each node, how many reads of its result are still to come.
-    readers: Vec<usize>,
-    choose: RefCell<&'a mut BranchChooser<'b>>,
-    unchecked: RefCell<Unchecked>,
-    selections: Selections,
+/// How an operation settles its ties (values near a discontinuity).
+struct Choices<'a> {
+    /// Works like a [`BranchChooser`].
+    branch: &'a dyn Fn(Tie, &mut dyn Iterator<Item = usize>) -> Option<usize>,
+    selections: &'a Selections,
 }
 
-impl EvaluationState<'_, '_> {
-    fn read(&mut self, id: usize) -> Arc<Estimate> {
-        self.readers[id] -= 1;
-        let result =
-            if self.readers[id] == 0 { self.results[id].take() } else { self.results[id].clone() };
-        result.expect("it is kept until its last reader")
-    }
-
-    /// The branch of `tie` to take. If none is chosen, the tie is counted as unresolved.
-    fn branch(&self, tie: Tie, flats: &mut dyn Iterator<Item = usize>) -> Option<usize> {
-        let branch = (*self.choose.borrow_mut())(tie, flats);
-        if branch.is_none() {
-            *self.unchecked.borrow_mut().unresolved.entry(tie.node).or_default() += 1;
-        }
-        branch
-    }
-}
+type NodeVisitor<'a> = dyn FnMut(usize, &Estimate) + 'a;
 
 impl<'a> ExactEvaluator<'a> {
     pub fn new(
@@ -179,15 +162,15 @@ impl<'a> ExactEvaluator<'a> {
     /// The exact outputs with their budgets. `choose` picks the outcome of each value that rounding
     /// may put on either side of a discontinuity.
     pub fn budgets(&self, choose: &mut BranchChooser<'_>) -> Result<Budgets> {
-        let mut pass = self.run(choose, &mut |_, _| {})?;
-        let to_budget = |&id: &usize| {
-            Arc::new(match Arc::try_unwrap(self.as_read(pass.read(id), id, None)) {
+        let (outputs, unchecked) = self.run(choose, None)?;
+        let to_budget = |(output, &id): (Arc<Estimate>, &usize)| {
+            Arc::new(match Arc::try_unwrap(self.as_read(output, id, None)) {
                 Ok(last) => last.into_budget(),
                 Err(shared) => shared.to_budget(),
             })
         };
-        let outputs = self.program.outputs().iter().map(to_budget).collect();
-        Ok(Budgets { outputs, unchecked: pass.unchecked.into_inner() })
+        let outputs = outputs.into_iter().zip(self.program.outputs()).map(to_budget).collect();
+        Ok(Budgets { outputs, unchecked })
     }
 
     /// Calls `visit` with each node's id and result. `choose` picks the outcome of each value that
@@ -195,64 +178,74 @@ impl<'a> ExactEvaluator<'a> {
     pub fn observe(
         &self,
         choose: &mut BranchChooser<'_>,
-        visit: &mut dyn FnMut(usize, &Estimate),
+        visit: &mut NodeVisitor<'_>,
     ) -> Result<()> {
-        self.run(choose, visit).map(drop)
+        self.run(choose, Some(visit)).map(drop)
     }
 
-    fn run<'c, 'd>(
+    /// Makes one pass over the graph, and returns its outputs. Large tensors are computed in tiles,
+    /// unless `visit` needs them whole.
+    fn run(
         &self,
-        choose: &'c mut BranchChooser<'d>,
-        visit: &mut dyn FnMut(usize, &Estimate),
-    ) -> Result<EvaluationState<'c, 'd>> {
+        choose: &mut BranchChooser<'_>,
+        mut visit: Option<&mut NodeVisitor<'_>>,
+    ) -> Result<(Vec<Arc<Estimate>>, Unchecked)> {
         self.runs.fetch_add(1, Ordering::Relaxed);
-        let mut readers: Vec<usize> = self.plan.roles.iter().map(|role| role.readers).collect();
-        self.program.outputs().iter().for_each(|&id| readers[id] += 1);
+        let (program, roles) = (self.program, &self.plan.roles);
+        let uses_tiles = visit.is_none() && self.stores.is_none();
+        let reads = |id: usize| Some(&roles[id].reads[..]);
+        let may_split = |id: usize| uses_tiles && self.plan.may_split(program, id);
+        let schedule = Schedule::new(program, self.inputs, program.outputs(), reads, may_split);
+
         let computed_scalar = self.scalars.f32_complement.map(|scalar| scalar.node);
         let unchecked = RefCell::new(Unchecked { computed_scalar, ..Unchecked::default() });
-        let (results, selections) = (vec![None; readers.len()], Selections::default());
+        let count_unresolved = |id: usize, count: usize| {
+            *unchecked.borrow_mut().unresolved.entry(id).or_default() += count;
+        };
         let choose = RefCell::new(choose);
-        let mut pass = EvaluationState { results, readers, choose, unchecked, selections };
-        for id in self.order() {
-            let (reads, mut operands) = (&self.plan.roles[id].reads, vec![]);
-            for (slot, &from) in reads.iter().enumerate() {
-                let value = pass.read(from);
-                // An operation that reads a node twice gets the same rounding of it both times.
-                operands.push(match reads[..slot].iter().position(|&other| other == from) {
-                    Some(earlier) => Arc::clone(&operands[earlier]),
-                    None => self.as_read(value, from, Some(id)),
-                });
+        let branch = &|tie: Tie, flats: &mut dyn Iterator<Item = usize>| {
+            let branch = (*choose.borrow_mut())(tie, flats);
+            if branch.is_none() {
+                count_unresolved(tie.node, 1);
             }
-            let mut result = self.apply(id, operands, &pass)?;
-            if can_tie(&self.program.nodes()[id]) {
-                self.decide_ties(id, &mut result, &pass);
+            branch
+        };
+        let choices = Choices { branch, selections: &Selections::default() };
+        let mut whole = |node: &ScheduledNode, operands| {
+            let (id, operands) = (node.id, self.as_read_by(node.id, operands));
+            let mut result = self.apply(node, operands, &choices, self.threads)?;
+            if can_tie(&program.nodes()[id]) {
+                self.decide_ties(id, &mut result, &choices);
             }
-            let unchecked = pass.unchecked.get_mut();
-            for (count, counts) in [
-                (&mut result.unresolved, &mut unchecked.unresolved),
-                (&mut result.in_tails, &mut unchecked.tails),
-            ] {
-                if *count > 0 {
-                    *counts.entry(id).or_default() += std::mem::take(count);
-                }
+            if result.unresolved > 0 {
+                count_unresolved(id, std::mem::take(&mut result.unresolved));
+            }
+            if result.in_tails > 0 {
+                unchecked.borrow_mut().tails.insert(id, std::mem::take(&mut result.in_tails));
             }
             result.drop_zero_errors();
-            visit(id, &result);
-            pass.results[id] = Some(Arc::new(result));
-        }
-        Ok(pass)
+            visit.iter_mut().for_each(|visit| visit(id, &result));
+            Ok(Arc::new(result))
+        };
+        let in_tiles = ExactTiles { evaluator: self, tails: Mutex::default() };
+        let outputs = tiles::evaluate(&schedule, &in_tiles, &mut whole, self.threads)?;
+        // A node that was evaluated whole after some of its tiles keeps the count for the whole.
+        let mut tails = in_tiles.tails.into_inner().unwrap_or_else(PoisonError::into_inner);
+        tails.append(&mut unchecked.borrow_mut().tails);
+        Ok((outputs, Unchecked { tails, ..unchecked.take() }))
     }
 
-    /// The order in which to evaluate the nodes. An input comes just before its first reader, so
-    /// that a model's weights are never all in `f64` at once.
-    fn order(&self) -> Vec<usize> {
-        let nodes = self.program.nodes();
-        let is_input = |id: usize| matches!(nodes[id].op(), Op::Input(_));
-        let with_reads = |id: usize| self.plan.roles[id].reads.iter().copied().chain([id]);
-        let needed = (0..nodes.len()).filter(|&id| !is_input(id)).flat_map(with_reads);
-        let mut is_listed = vec![false; nodes.len()];
-        let is_new = |&id: &usize| !std::mem::replace(&mut is_listed[id], true);
-        needed.chain(self.program.outputs().iter().copied()).filter(is_new).collect()
+    /// The `values` of the nodes that node `id` reads, with the 16-bit roundings that it may see.
+    fn as_read_by(&self, id: usize, values: Vec<Arc<Estimate>>) -> Vec<Arc<Estimate>> {
+        let (reads, mut operands) = (&self.plan.roles[id].reads, vec![]);
+        for (slot, (value, &from)) in values.into_iter().zip(reads).enumerate() {
+            // An operation that reads a node twice gets the same rounding of it both times.
+            operands.push(match reads[..slot].iter().position(|&other| other == from) {
+                Some(earlier) => Arc::clone(&operands[earlier]),
+                None => self.as_read(value, from, Some(id)),
+            });
+        }
+        operands
     }
 
     /// If node `id` keeps its result in `f32`, so that each reader may get it rounded to 16 bits or
@@ -299,21 +292,25 @@ impl<'a> ExactEvaluator<'a> {
         NodePrecision::new(storage, Contract { once, ..self.contract }, sampler)
     }
 
-    /// Computes the exact result of node `id` and its errors, with the rounding rule of its
-    /// operation.
+    /// Computes the exact result of a node or of one of its tiles, and its errors, with the rounding
+    /// rule of its operation.
     fn apply(
         &self,
-        id: usize,
+        scheduled: &ScheduledNode,
         mut operands: Vec<Arc<Estimate>>,
-        pass: &EvaluationState<'_, '_>,
+        choices: &Choices<'_>,
+        threads: usize,
     ) -> Result<Estimate> {
+        let (id, (op, out, inputs)) = (scheduled.id, scheduled.call(self.program));
         let (node, role) = (&self.program.nodes()[id], &self.plan.roles[id]);
-        let (operation, precision) = (node.op().operation(), &self.precision(id));
+        let (operation, precision) = (op.operation(), self.precision(id));
+        let sampler = precision.sampler.for_tile(scheduled.earlier_elements, threads);
+        let precision = &precision.with_sampler(sampler);
         let origin = self.provenance(id, &operands, precision);
         let choose = &|number: usize, flats: &[usize], branches| {
             let key = (role.original, number);
             let tie = Tie { key, node: id, flat: flats[0], branches, is_selection: true };
-            pass.branch(tie, &mut flats.iter().copied())
+            (choices.branch)(tie, &mut flats.iter().copied())
         };
         let inner_store = self.deferred_store(id).map(|(stores, dtype)| {
             move |step: usize, value: Estimate| {
@@ -322,14 +319,14 @@ impl<'a> ExactEvaluator<'a> {
             }
         });
         let step = ExactStep {
-            out: node.result(),
+            out: &out,
             precision,
             context: &role.context,
-            inputs: self.inputs,
+            inputs,
             scalars: &self.scalars,
             choose,
             observed: self.observed.get(&role.original).map_or(&[], |positions| positions),
-            selections: &pass.selections,
+            selections: choices.selections,
             inner_store: inner_store.as_ref().map(|store| store as _),
         };
         let mut result = match &role.block_sums {
@@ -383,13 +380,13 @@ impl<'a> ExactEvaluator<'a> {
     /// Gives each element of node `id` that is near a discontinuity the outcome that the caller
     /// chooses. If none is chosen, the element keeps its list of possible values, and an error as
     /// large as the discontinuity.
-    fn decide_ties(&self, id: usize, result: &mut Estimate, pass: &EvaluationState<'_, '_>) {
+    fn decide_ties(&self, id: usize, result: &mut Estimate, choices: &Choices<'_>) {
         let is_selection = ops::singularity(self.program.nodes()[id].op()) == Singularity::Choice;
         for all in std::mem::take(&mut result.alternatives).chunk_by(|a, b| a.flat == b.flat) {
             let (flat, branches) = (all[0].flat, all.len());
             let key = (self.original(id), flat);
             let tie = Tie { key, node: id, flat, branches, is_selection };
-            match pass.branch(tie, &mut [flat].into_iter()) {
+            match (choices.branch)(tie, &mut [flat].into_iter()) {
                 Some(branch) => result.take_branch(&all[branch]),
                 None => result.alternatives.extend(all),
             }

@@ -58,6 +58,14 @@ impl EvaluationPlan {
         }
         Self { roles, scalars: scalars(program), samples: sample_count(program) }
     }
+
+    /// Whether the rounding rule of node `id` can be applied to a tile. It cannot if it reads more
+    /// than its operands, or the indices that a kernel chose.
+    pub fn may_split(&self, program: &Program, id: usize) -> bool {
+        let node = &program.nodes()[id];
+        self.roles[id].reads == read_operands(node)
+            && ops::singularity(node.op()) != Singularity::Choice
+    }
 }
 
 /// For each node, the facts that follow from its operands and its readers, such as how often it is

@@ -5,6 +5,7 @@
 //! if its operands' errors were independent. A variance is raised wherever the samples show more
 //! than 1, and lowered only where they show less with high confidence.
 
+use crate::host::sums::{dot_f32, total_f32};
 use crate::rounding::limits::FALSE_ALARM;
 use crate::rounding::thresholds::{CAUTION, UNLIKELY};
 
@@ -23,12 +24,13 @@ impl Calibration {
     #[inline(always)]
     pub fn new(sampled: &[f32], means: &[f32], count: f32) -> Self {
         let samples = means.len() as f32;
-        let mean = sum(sampled, |x| x) / count;
+        let mean = total_f32(sampled) / count;
         // Weighting each variance by itself keeps a majority whose errors cancel completely from
         // pulling the mean down. `1 + 2 / samples` removes the bias that sampling noise adds.
-        let weighted = sum(sampled, |x| x * x) / (mean * count) / (1.0 + 2.0 / samples);
-        let center = sum(means, |x| x) / samples;
-        let variance = sum(means, |x| (x - center) * (x - center)) / (samples - 1.0);
+        let weighted = dot_f32(sampled, sampled) / (mean * count) / (1.0 + 2.0 / samples);
+        let center = means.iter().sum::<f32>() / samples;
+        let variance =
+            means.iter().map(|x| (x - center) * (x - center)).sum::<f32>() / (samples - 1.0);
         let at_most = weighted.max(mean + UNLIKELY as f32 * (variance / samples).sqrt());
         Self {
             // The safety factor covers elements whose errors cancel less than their neighbours'.
@@ -55,39 +57,6 @@ impl Calibration {
 pub(crate) fn max_var_ratio(samples: usize) -> f32 {
     let root = (0..(samples / 2).ilog2()).fold(FALSE_ALARM, |root, _| root.sqrt());
     (std::f64::consts::E / root) as f32
-}
-
-/// The sum of `term` over `values`, in a fixed order that vectorises.
-#[inline(always)]
-pub(super) fn sum(values: &[f32], term: impl Fn(f32) -> f32) -> f32 {
-    let (chunks, rest) = values.as_chunks::<16>();
-    let mut lanes = [0.0; 16];
-    for chunk in chunks {
-        (0..16).for_each(|lane| lanes[lane] += term(chunk[lane]));
-    }
-    let whole = if chunks.is_empty() { 0.0 } else { total(&lanes) };
-    rest.iter().fold(whole, |total, &x| total + term(x))
-}
-
-/// Adds up the lanes. If this were inlined, the compiler would use narrower vectors in the loop
-/// before it.
-#[inline(never)]
-fn total(lanes: &[f32; 16]) -> f32 {
-    let quarter = |at: usize| (lanes[at] + lanes[at + 8]) + (lanes[at + 4] + lanes[at + 12]);
-    (quarter(0) + quarter(2)) + (quarter(1) + quarter(3))
-}
-
-/// Like [`sum`], with each term multiplied by its weight.
-#[inline(always)]
-pub(super) fn dot<T: Copy>(weights: &[f32], values: &[T], term: impl Fn(T) -> f32) -> f32 {
-    let (weights, last_weights) = weights.as_chunks::<16>();
-    let (chunks, rest) = values.as_chunks::<16>();
-    let mut lanes = [0.0; 16];
-    for (weights, chunk) in weights.iter().zip(chunks) {
-        (0..16).for_each(|lane| lanes[lane] += weights[lane] * term(chunk[lane]));
-    }
-    let whole = if chunks.is_empty() { 0.0 } else { total(&lanes) };
-    last_weights.iter().zip(rest).fold(whole, |total, (weight, &x)| total + weight * term(x))
 }
 
 #[cfg(test)]

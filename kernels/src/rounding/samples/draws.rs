@@ -8,6 +8,7 @@
 //! independent.
 
 use super::MAX_SAMPLES;
+use crate::tensor::elementary::{exp, log};
 use crate::tensor::float::{EXPONENT, FloatFormat};
 use crate::tensor::random::scramble;
 use std::sync::LazyLock;
@@ -20,6 +21,8 @@ pub(crate) struct Sampler {
     /// The seed from which each simulated run picks the spacing of the grid that it rounds values
     /// to. All nodes with the same operation share it, so that they round equal values alike.
     grid_key: u64,
+    /// The position of the first element, if the elements are one tile of a tensor.
+    first: u32,
     /// The number of error samples, each of which simulates one run of a kernel.
     pub count: usize,
     /// Whether a later step reads the simulated errors. If none does, only sums of their squares
@@ -72,7 +75,12 @@ impl Sampler {
         let operation = if operation == "sub" { "add" } else { operation };
         let grid_key = operation.bytes().fold(0, |key, byte| scramble(key ^ u64::from(byte)));
         let key = scramble(node as u64);
-        Self { key, grid_key, count, are_read, threads, is_deterministic: false }
+        Self { key, grid_key, first: 0, count, are_read, threads, is_deterministic: false }
+    }
+
+    /// The sampler for a tile that comes after this many `earlier` elements of its tensor.
+    pub fn for_tile(self, earlier: usize, threads: usize) -> Self {
+        Self { first: earlier as u32, threads, ..self }
     }
 
     /// The sampler for an earlier step inside the same node, with independent errors.
@@ -115,14 +123,19 @@ impl Sampler {
     /// A hash of an element's position.
     #[inline(always)]
     pub(super) fn by_position(&self, flat: u32) -> u32 {
-        mix(flat ^ (self.key >> 32) as u32)
+        self.hash(flat.wrapping_add(self.first))
+    }
+
+    #[inline(always)]
+    fn hash(&self, bits: u32) -> u32 {
+        mix(bits ^ (self.key >> 32) as u32)
     }
 
     /// A hash of an element's value.
     #[inline(always)]
     pub(super) fn by_value(&self, value: f64) -> u32 {
         let bits = value.to_bits();
-        self.by_position(mix(bits as u32) ^ (bits >> 32) as u32)
+        self.hash(mix(bits as u32) ^ (bits >> 32) as u32)
     }
 
     /// For each simulated run, the value of one error of variance 1 that many elements share. Such
@@ -147,9 +160,10 @@ impl Sampler {
 fn quantiles(count: usize) -> [f32; MAX_SAMPLES] {
     /// Tukey's lambda distribution is nearly normal at this value.
     const LAMBDA: f64 = 0.14;
+    let power = |x: f64| exp(LAMBDA * log(x));
     let quantile = |sample: usize| {
         let below = (sample as f64 + 0.5) / count as f64;
-        if below < 1.0 { libm::pow(below, LAMBDA) - libm::pow(1.0 - below, LAMBDA) } else { 0.0 }
+        if below < 1.0 { power(below) - power(1.0 - below) } else { 0.0 }
     };
     let all: [f64; MAX_SAMPLES] = std::array::from_fn(quantile);
     let deviation = (all.iter().map(|x| x * x).sum::<f64>() / count as f64).sqrt();

@@ -1,12 +1,11 @@
 //! Propagates errors through an operation that works along an axis, such as a sum, a norm or a
 //! softmax, given its rounding rule for one *line*: one slice along that axis.
 
-use super::calibration::dot;
 use super::{
-    BLOCK, ElementEstimate, ErrorSample, EstimateBlock, MAX_SAMPLES, PIECE, SAMPLE_STEP, fill,
-    narrowed,
+    BLOCK, ElementEstimate, Entries, ErrorSample, EstimateBlock, MAX_SAMPLES, PIECE, SAMPLE_STEP,
+    fill, narrowed,
 };
-use crate::host::simd;
+use crate::host::{simd, sums};
 use crate::rounding::estimate::Deviation;
 use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
@@ -46,9 +45,17 @@ impl<'a> OperandLine<'a> {
         self.deviation.iter().map(|deviation| deviation.if_finite().get() * f64::from(SAMPLE_STEP))
     }
 
+    /// The largest standard deviation of an element.
+    pub fn widest_deviation(&self) -> f64 {
+        simd::vectorised(
+            #[inline(always)]
+            || self.deviation.iter().copied().fold(Deviation::ZERO, Ord::max).get(),
+        )
+    }
+
     /// Whether a correct kernel may have any value in some element of the line.
     pub fn is_unbounded(&self) -> bool {
-        self.deviation.contains(&Deviation::new(f64::INFINITY))
+        self.widest_deviation() == f64::INFINITY
     }
 }
 
@@ -74,7 +81,9 @@ pub(crate) struct LineStatistic {
 /// the errors of `statistics`, such as the line's mean.
 #[derive(Default)]
 pub(crate) struct LineResponse {
-    pub entries: Vec<ElementEstimate>,
+    pub entries: Entries,
+    /// The number of results that `push` has appended.
+    pushed: usize,
     /// For each result, the factor on the error of the operand element at the same position. Empty
     /// if errors reach the results only through `statistics`.
     pub slopes: Vec<f64>,
@@ -84,30 +93,38 @@ pub(crate) struct LineResponse {
 }
 
 impl LineResponse {
-    /// Sets result `i` to `entry(x, variance)`, where `x` is item `i` of `elements` and `variance`
-    /// is that of the error in position `i` of the row `line`. The loop vectorises.
+    /// Sets each result `i` to `entry(i, variance)`, where `variance` is that of the error in position
+    /// `i` of the row `line`. The loop vectorises.
     #[inline(always)]
-    pub fn set<T>(
-        &mut self,
-        line: OperandLine<'_>,
-        elements: impl Iterator<Item = T>,
-        entry: impl Fn(T, f64) -> ElementEstimate,
-    ) {
-        self.entries.resize(line.value.len(), ElementEstimate::default());
-        let each = self.entries.iter_mut().zip(elements);
+    pub fn set(&mut self, line: OperandLine<'_>, entry: impl Fn(usize, f64) -> ElementEstimate) {
+        let len = line.value.len();
+        self.entries.resize(len);
         simd::vectorised(
             #[inline(always)]
-            || match line.deviation {
-                [] => each.for_each(|(to, x)| *to = entry(x, 0.0)),
-                deviations => each
-                    .zip(deviations)
-                    .for_each(|((to, x), deviation)| *to = entry(x, deviation.get().powi(2))),
+            move || {
+                let mut entries = self.entries.columns(0, len);
+                match line.deviation.get(..len) {
+                    None => entries.own.fill(0.0),
+                    Some(_) => {
+                        entries.own.iter_mut().zip(line.variances()).for_each(|x| *x.0 = x.1)
+                    }
+                }
+                for at in 0..len {
+                    entries.set(at, entry(at, entries.own[at]));
+                }
             },
         );
     }
 
+    /// Appends one result.
+    pub fn push(&mut self, entry: ElementEstimate) {
+        self.entries.resize(self.pushed + 1);
+        self.entries.columns(self.pushed, 1).set(0, entry);
+        self.pushed += 1;
+    }
+
     fn clear(&mut self) {
-        self.entries.clear();
+        self.pushed = 0;
         self.slopes.clear();
         for statistic in &mut self.statistics {
             statistic.weights.clear();
@@ -153,11 +170,15 @@ pub(crate) fn map(
 #[derive(Default)]
 struct LineBatch {
     responses: Vec<LineResponse>,
+    /// The entries of all `responses`.
+    joined: Entries,
     estimates: EstimateBlock,
     /// For the current slice, the factor that turns each element's [`ErrorSample`] into the error
     /// of its result, in units of that result's standard deviation.
     slopes: Vec<f32>,
     statistics: [ScaledStatistic; 2],
+    /// The errors of the current slice in the current simulated run.
+    incoming: Vec<f32>,
 }
 
 /// A [`LineStatistic`] rescaled so that it fits `f32`. `weights` multiplies the operand's
@@ -181,18 +202,16 @@ impl LineBatch {
         [len, results]: [usize; 2],
         precision: &NodePrecision,
     ) {
-        let Self { responses, estimates, slopes, statistics } = self;
-        match &responses[..] {
-            [only] => estimates.write(
-                results,
-                precision,
-                #[inline(always)]
-                |at| (only.entries[at], f64::NAN),
-            ),
-            all => estimates.write(all.len() * results, precision, |at| {
-                (all[at / results].entries[at % results], f64::NAN)
-            }),
-        }
+        let Self { responses, joined, estimates, slopes, statistics, incoming } = self;
+        let entries = match &mut responses[..] {
+            [only] => &mut only.entries,
+            all => {
+                joined.resize(0);
+                all.iter().for_each(|response| joined.extend(&response.entries));
+                joined
+            }
+        };
+        estimates.write_all(entries, precision);
         estimates.may_correlate = !x.is_exact();
         let is_noisy = |response: &LineResponse| response.statistics.iter().any(|x| x.noise > 0.0);
         if x.is_exact() && !responses.iter().any(is_noisy) {
@@ -215,17 +234,19 @@ impl LineBatch {
 
             for (sample, errors) in errors.enumerate() {
                 let errors = &mut errors[at * results..][..results];
-                let incoming =
+                let stored =
                     x.samples.get(sample).map_or(&[][..], |all| &all[number * len..][..len]);
                 if response.is_running {
-                    running_sums(line, incoming, weights, errors);
+                    running_sums(line, stored, weights, errors);
                 }
-                for ((error, slope), &x) in errors.iter_mut().zip(&*slopes).zip(incoming) {
-                    *error += slope * f32::from(x);
+                incoming.resize(stored.len(), 0.0);
+                incoming.iter_mut().zip(stored).for_each(|(to, &x)| *to = x.into());
+                for ((error, slope), x) in errors.iter_mut().zip(&*slopes).zip(&*incoming) {
+                    *error += slope * x;
                 }
                 let used = statistics.iter().zip(&noises).filter(|x| !x.0.effects.is_empty());
                 for (statistic, noise) in used {
-                    let propagated = dot(&statistic.weights, incoming, f32::from);
+                    let propagated = sums::dot_f32(&statistic.weights, incoming);
                     let total = propagated + statistic.noise * noise[sample];
                     let effects = errors.iter_mut().zip(&statistic.effects);
                     effects.for_each(|(error, effect)| *error += effect * total);

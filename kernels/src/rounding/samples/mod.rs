@@ -10,6 +10,7 @@
 mod broadcast;
 mod calibration;
 mod draws;
+mod entries;
 pub(crate) mod lines;
 mod new_errors;
 mod output;
@@ -19,7 +20,8 @@ mod squared_errors;
 pub(crate) use broadcast::BroadcastMap;
 pub(crate) use calibration::max_var_ratio;
 pub(crate) use draws::Sampler;
-pub(crate) use output::{ElementEstimate, EstimateBlock, ThreadOutput, fill};
+pub(crate) use entries::{ElementEstimate, Entries, EntryColumns};
+pub(crate) use output::{EstimateBlock, ThreadOutput, fill};
 pub(crate) use squared_errors::SquaredErrors;
 
 /// One element's error in one simulated run of a kernel, in units of [`SAMPLE_STEP`] standard
@@ -34,7 +36,7 @@ pub(crate) const SAMPLE_STEP: f32 = 1.0 / 4096.0;
 const MAX_SAMPLES: usize = 32;
 
 /// The number of elements that are processed at once. Their arrays fit in the L1 cache.
-const BLOCK: usize = 256;
+pub(crate) const BLOCK: usize = 256;
 
 /// The number of elements in one thread's piece of work.
 pub(crate) const PIECE: usize = 32 * BLOCK;

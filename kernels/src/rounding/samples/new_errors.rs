@@ -3,9 +3,10 @@
 //!
 //! Each loop here does one simple thing, so that it vectorises.
 
-use super::calibration::{Calibration, sum};
+use super::calibration::Calibration;
 use super::draws::{follows_values, phase, uniform};
 use super::{BLOCK, ElementEstimate, MAX_SAMPLES, SAMPLE_STEP, Sampler};
+use crate::host::sums::{dot_f32, total_f32};
 use crate::rounding::NodePrecision;
 
 /// A relative error or variance below this is treated as zero. It changes nothing, and its square
@@ -60,7 +61,7 @@ impl NewErrors {
             // finite value whose variance is NaN may also have any value.
             let is_exact = !value.is_finite() & (carried != f64::INFINITY);
             let total = carried + own + drift * drift;
-            let total = if total < f64::INFINITY { total } else { f64::INFINITY };
+            let total = if total < f64::MAX { total } else { f64::INFINITY };
             self.variance[at] = if is_exact | (total < f64::MIN_POSITIVE) { 0.0 } else { total };
             (self.value[at], self.addend[at]) = (value, addend);
             (self.own_variance[at], self.unscaled_drift[at]) = (own, drift);
@@ -74,14 +75,13 @@ impl NewErrors {
         let (len, format) = (weights.len().min(BLOCK), precision.store.format);
         for (at, weight) in weights[..len].iter_mut().enumerate() {
             let (variance, root) = (self.variance[at], reciprocal_root(self.variance[at]));
-            let has_error = (variance > 0.0) & (variance < f64::INFINITY);
+            // Comparisons with 0 and Inf would compile to a slower test of the bits.
+            let has_error = (variance > f64::MIN_POSITIVE / 2.0) & (variance < f64::MAX);
             *weight = if has_error { root } else { 0.0 };
             self.deviation[at] = variance * if has_error { root } else { 1.0 };
-        }
-        for (at, weight) in weights[..len].iter().enumerate() {
-            self.own[at] = (self.own_variance[at] * weight * weight) as f32;
-            self.drift[at] = (self.unscaled_drift[at] * weight) as f32;
-            self.has_error[at] = (self.deviation[at] * weight) as f32;
+            self.own[at] = (self.own_variance[at] * *weight * *weight) as f32;
+            self.drift[at] = (self.unscaled_drift[at] * *weight) as f32;
+            self.has_error[at] = (self.deviation[at] * *weight) as f32;
         }
         for at in 0..len {
             // Any NaN here belongs to an element of weight 0, and is replaced with 0.
@@ -108,7 +108,7 @@ impl NewErrors {
         may_correlate: bool,
     ) -> [f32; BLOCK] {
         let len = samples[0].len().min(BLOCK);
-        let count = sum(&self.has_error[..len], |has_error| has_error);
+        let count = total_f32(&self.has_error[..len]);
         if count == 0.0 {
             return self.has_error;
         }
@@ -124,7 +124,7 @@ impl NewErrors {
             let (factor, drift) = (sampler.factor(sample), drifts[sample]);
             if may_correlate {
                 self.add(errors, keys, factor, drift, |at, square| squares[at] += square);
-                means[sample] = sum(errors, |error| error * error) / count;
+                means[sample] = dot_f32(errors, errors) / count;
             } else {
                 self.add(errors, keys, factor, drift, |_, _| {});
             }

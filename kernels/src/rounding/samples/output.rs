@@ -6,36 +6,13 @@
 //! [`ThreadOutput::commit`].
 
 use super::new_errors::NewErrors;
-use super::{BLOCK, ErrorSample, MAX_SAMPLES, SAMPLE_STEP, SquaredErrors};
+use super::{
+    BLOCK, ElementEstimate, Entries, ErrorSample, MAX_SAMPLES, SAMPLE_STEP, SquaredErrors,
+};
 use crate::host::{pages, simd, threads};
 use crate::rounding::estimate::Deviation;
 use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
-
-/// The exact value of one element of a result, and the parts of its error.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct ElementEstimate {
-    pub value: f64,
-    /// The variance of the error that this element inherits from the operands, if all of its
-    /// sources were independent. Infinity means that a correct kernel may give any value.
-    pub carried: f64,
-    /// The variance of the roundings in this operation itself, for which new random errors are
-    /// drawn.
-    pub own: f64,
-    /// The standard deviation of a systematic error, with a sign for its direction at this element.
-    /// All elements share one random factor for this error, so it does not average out.
-    pub drift: f64,
-}
-
-impl ElementEstimate {
-    /// Lets the element have any value if `is_unbounded`, which says that one of its inputs may.
-    /// Otherwise an element that is Inf or NaN inherits no error.
-    #[inline]
-    pub fn unbounded_if(self, is_unbounded: bool) -> Self {
-        let carried = if self.value.is_finite() { self.carried } else { 0.0 };
-        Self { carried: if is_unbounded { f64::INFINITY } else { carried }, ..self }
-    }
-}
 
 /// The estimates of consecutive elements of a result, with the errors that are propagated to them.
 #[derive(Default)]
@@ -54,35 +31,47 @@ pub(crate) struct EstimateBlock {
 }
 
 impl EstimateBlock {
-    /// Replaces the contents with `len` elements. `entry` gives each element's estimate and its
-    /// addend: if the element is an already rounded value plus a smaller number, that number, and
-    /// otherwise NaN.
+    /// Replaces the contents with `len` elements, at most [`BLOCK`]. `entry` gives each element's
+    /// estimate and its addend: if the element is an already rounded value plus a smaller number,
+    /// that number, and otherwise NaN.
     #[inline(always)]
     pub fn write(
         &mut self,
         len: usize,
         precision: &NodePrecision,
-        mut entry: impl FnMut(usize) -> (ElementEstimate, f64),
+        entry: impl FnMut(usize) -> (ElementEstimate, f64),
     ) {
+        self.reset(len);
+        self.blocks[0].fill(len, entry);
+        self.blocks[0].weigh(&mut self.weights, precision);
+    }
+
+    /// Replaces the contents with `entries`, which have no addends.
+    pub fn write_all(&mut self, entries: &mut Entries, precision: &NodePrecision) {
+        self.reset(entries.len());
+        let blocks = self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK));
+        for (number, (block, weights)) in blocks.enumerate() {
+            simd::vectorised(
+                #[inline(always)]
+                || {
+                    let entries = entries.columns(number * BLOCK, weights.len());
+                    block.fill(
+                        weights.len(),
+                        #[inline(always)]
+                        |at| (entries.get(at), f64::NAN),
+                    );
+                    block.weigh(weights, precision);
+                },
+            );
+        }
+    }
+
+    fn reset(&mut self, len: usize) {
         self.len = len;
         self.errors.clear();
         self.weights.resize(len, 0.0);
         if self.blocks.len() < len.div_ceil(BLOCK) {
             self.blocks.resize_with(len.div_ceil(BLOCK), NewErrors::new);
-        }
-        if let ([block], 1..=BLOCK) = (&mut self.blocks[..], len) {
-            // Without an offset on the positions, the loop needs no bounds checks.
-            block.fill(len, entry);
-            return block.weigh(&mut self.weights, precision);
-        }
-        let blocks = self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK));
-        for (number, (block, weights)) in blocks.enumerate() {
-            block.fill(
-                weights.len(),
-                #[inline(always)]
-                |at| entry(number * BLOCK + at),
-            );
-            block.weigh(weights, precision);
         }
     }
 

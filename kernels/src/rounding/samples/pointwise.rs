@@ -23,7 +23,7 @@ pub(crate) fn map<const N: usize>(
     precision: &NodePrecision,
     rule: impl Fn([OperandPoint; N], &NodePrecision) -> LocalError<N> + Copy + Sync,
 ) -> Estimate {
-    run(operands, precision, &|work| {
+    map_blocks(operands, precision, &|work| {
         simd::vectorised(
             #[inline(always)]
             || work.apply(rule, *precision),
@@ -44,8 +44,9 @@ macro_rules! pointwise {
 }
 pub(crate) use pointwise;
 
-/// The part of [`map`] that is not generic over the rule, so that it is not compiled for each one.
-fn run<const N: usize>(
+/// Like [`map`], for a rule that sets the results of a whole block of elements. This is not generic
+/// over the rule, so it is not compiled for each one.
+pub(crate) fn map_blocks<const N: usize>(
     operands: [Arc<Estimate>; N],
     precision: &NodePrecision,
     rule: &(dyn Fn(&mut PointwiseBlock<N>) + Sync),
@@ -136,7 +137,7 @@ impl OperandStorage {
 /// A block of operand elements and the rule's results for them, as one array for each field. Each
 /// loop over them does one simple thing, so that it vectorises.
 #[repr(C, align(64))]
-struct PointwiseBlock<const N: usize> {
+pub(crate) struct PointwiseBlock<const N: usize> {
     values: [ValueBlock; N],
     deviations: [ValueBlock; N],
     /// The partial derivatives of the result by each operand. `write_estimates` multiplies each by
@@ -192,17 +193,44 @@ impl<const N: usize> PointwiseBlock<N> {
         rule: impl Fn([OperandPoint; N], &NodePrecision) -> LocalError<N>,
         precision: NodePrecision,
     ) {
-        for at in 0..self.len.min(BLOCK) {
-            let point = |i: usize| OperandPoint {
-                value: self.values[i][at],
-                variance: self.deviations[i][at].powi(2),
-            };
-            let local = rule(std::array::from_fn(point), &precision);
-            (self.value[at], self.own[at]) = (local.value, local.variance);
-            self.drift[at] = local.drift;
-            (self.addend[at], self.store[at]) = (local.addend, local.store);
-            self.carried[at] = if local.is_unbounded { f64::INFINITY } else { 0.0 };
-            (0..N).for_each(|i| self.slopes[i][at] = local.slopes[i]);
+        for at in 0..self.len() {
+            self.set(at, rule(self.operands(at), &precision));
+        }
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.len.min(BLOCK)
+    }
+
+    #[inline(always)]
+    pub fn operands(&self, at: usize) -> [OperandPoint; N] {
+        std::array::from_fn(|i| OperandPoint {
+            value: self.values[i][at],
+            variance: self.deviations[i][at].powi(2),
+        })
+    }
+
+    #[inline(always)]
+    pub fn set(&mut self, at: usize, local: LocalError<N>) {
+        (self.value[at], self.own[at]) = (local.value, local.variance);
+        self.drift[at] = local.drift;
+        (self.addend[at], self.store[at]) = (local.addend, local.store);
+        self.carried[at] = if local.is_unbounded { f64::INFINITY } else { 0.0 };
+        (0..N).for_each(|i| self.slopes[i][at] = local.slopes[i]);
+    }
+
+    /// What was last [`set`](Self::set) for an element.
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> LocalError<N> {
+        LocalError {
+            value: self.value[at],
+            slopes: std::array::from_fn(|i| self.slopes[i][at]),
+            variance: self.own[at],
+            drift: self.drift[at],
+            addend: self.addend[at],
+            store: self.store[at],
+            is_unbounded: self.carried[at] > 0.0,
         }
     }
 

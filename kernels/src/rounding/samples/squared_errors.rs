@@ -1,15 +1,16 @@
 //! Sums the squared errors of each simulated run (error sample) over a whole tensor. The limits on
 //! a kernel's root mean square (RMS) error are derived from these sums.
 
-use super::calibration::{dot, sum};
 use super::draws::follows_values;
 use super::new_errors::NEGLIGIBLE;
 use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::host::simd;
+use crate::host::sums::{dot_f32, total_f32};
 use crate::rounding::Estimate;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::limits::{Averages, RmsSpread};
 use crate::rounding::thresholds::UNLIKELY;
+use crate::tensor::elementary::exp;
 
 /// Sums of a tensor's squared simulated errors, weighted in two ways. `normalised` weights all
 /// elements with an error equally, and `raw` weights each by its variance.
@@ -67,16 +68,18 @@ impl SquaredErrors {
         }
         let (normalised, raw) = (&normalised[..len], &raw[..len]);
         let (mut sums, mut count) = ([[0.0; MAX_SAMPLES]; 2], 0);
+        let mut squares = [0.0; BLOCK];
         for errors in samples {
-            sums[0][count] = dot(normalised, errors, |x| x * x);
-            sums[1][count] = dot(raw, errors, |x| x * x);
+            squares.iter_mut().zip(errors).for_each(|(square, x)| *square = x * x);
+            sums[0][count] = dot_f32(normalised, &squares);
+            sums[1][count] = dot_f32(raw, &squares);
             count += 1;
         }
         self.normalised.add(&sums[0][..count], normalised, 1.0);
         self.raw.add(&sums[1][..count], raw, largest * largest);
     }
 
-    pub(super) fn merge(self, other: Self) -> Self {
+    pub(crate) fn merge(self, other: Self) -> Self {
         Self { normalised: self.normalised.merge(other.normalised), raw: self.raw.merge(other.raw) }
     }
 
@@ -93,16 +96,16 @@ impl SquaredErrorSum {
     fn add(&mut self, sums: &[f32], weights: &[f32], scale: f64) {
         self.sums.resize(sums.len(), 0.0);
         self.sums.iter_mut().zip(sums).for_each(|(total, &sum)| *total += scale * f64::from(sum));
-        self.weights += scale * f64::from(sum(weights, |weight| weight));
-        let added_norm = scale * f64::from(sum(weights, |weight| weight * weight).sqrt());
-        self.norm = libm::hypot(self.norm, added_norm);
+        self.weights += scale * f64::from(total_f32(weights));
+        let added_norm = scale * f64::from(dot_f32(weights, weights).sqrt());
+        self.norm = hypot(self.norm, added_norm);
     }
 
     fn merge(mut self, other: Self) -> Self {
         self.sums.resize(self.sums.len().max(other.sums.len()), 0.0);
         self.sums.iter_mut().zip(other.sums).for_each(|(sum, more)| *sum += more);
         self.weights += other.weights;
-        self.norm = libm::hypot(self.norm, other.norm);
+        self.norm = hypot(self.norm, other.norm);
         self
     }
 
@@ -141,6 +144,16 @@ impl SquaredErrorSum {
     }
 }
 
+/// `sqrt(a^2 + b^2)` for `a, b >= 0`, without overflow.
+fn hypot(a: f64, b: f64) -> f64 {
+    let (small, large) = (a.min(b), a.max(b));
+    if small > 0.0 && small.is_finite() {
+        large * (1.0 + (small / large).powi(2)).sqrt()
+    } else {
+        large
+    }
+}
+
 /// The variance of `sizes`, the RMS errors of the simulated runs. Half of the runs round equal
 /// values alike, as most kernels do. If those vary more than the others, beyond what chance
 /// explains, their variance is not diluted by pooling it with the others'.
@@ -153,7 +166,7 @@ fn rms_variance(sizes: &[f64]) -> f64 {
         let samples = (0..sizes.len()).filter(move |&sample| follows_values(sample) == follows);
         variance(samples.map(|sample| sizes[sample]))
     });
-    let likely_ratio = libm::exp(BY_CHANCE * 2.0 / (sizes.len() as f64 / 2.0 - 1.0).sqrt());
+    let likely_ratio = exp(BY_CHANCE * 2.0 / (sizes.len() as f64 / 2.0 - 1.0).sqrt());
     let pooled = variance(sizes.iter().copied());
     if following > likely_ratio * others { following.max(pooled) } else { pooled }
 }

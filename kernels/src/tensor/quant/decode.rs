@@ -5,6 +5,7 @@ use super::layout::{
     self, BitRange, BlockLayout, CodeEncoding, DOUBLED_FP4, FloatField, IntegerFields, bit_ranges,
 };
 use super::{Packed, Quant};
+use crate::tensor::float;
 use half::f16;
 use std::iter::{repeat, repeat_n};
 
@@ -61,7 +62,7 @@ impl FloatField {
         match self {
             Self::Half(at) => f16::from_le_bytes([block[at], block[at + 1]]).to_f32(),
             Self::Single(at) => f32::from_le_bytes(std::array::from_fn(|i| block[at + i])),
-            Self::Exponent(at) => libm::ldexpf(1.0, i32::from(block[at]) - 128),
+            Self::Exponent(at) => float::power_of_two(i64::from(block[at]) - 128) as f32,
         }
     }
 }

@@ -87,7 +87,10 @@ impl FloatField {
             Self::Single(_) => to.copy_from_slice(&(value as f32).to_le_bytes()),
             // A scale that is only an exponent has no sign and no zero. Its smallest value stands
             // in for zero.
-            Self::Exponent(_) => to[0] = libm::ilogb(value).saturating_add(128).clamp(0, 254) as u8,
+            Self::Exponent(_) => {
+                let exponent = (value.abs().to_bits() >> 52) as i64 - 1023;
+                to[0] = (exponent + 128).clamp(0, 254) as u8;
+            }
         }
     }
 }

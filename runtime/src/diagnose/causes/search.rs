@@ -6,7 +6,7 @@
 
 use super::suspects::{self, Suspect};
 use tensor_parity_kernels::Result;
-use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput, WorstRows};
+use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::fault::Fault;
 
@@ -32,9 +32,8 @@ const MAX_ROUGH_RESIDUAL: f64 = 0.05;
 /// A wrong scale or epsilon is fitted to a kernel's output only if that has at least this many
 /// distinct magnitudes, since a fit to fewer would prove nothing.
 const MIN_VALUES: usize = 8;
-/// A suspected fault is pursued only if a cheap first test leaves less than this fraction of the
-/// kernel's squared error. That test is a linear estimate of the wrong scale or epsilon, or a run
-/// on the worst rows only.
+/// A wrong scale or epsilon is fitted only if a linear estimate of it leaves less than this fraction
+/// of the kernel's squared error.
 const PROMISING: f64 = 0.9;
 /// To estimate a wrong scale or epsilon, the graph is run with that value changed by this fraction,
 /// which is small enough for the effect to be linear.
@@ -99,16 +98,13 @@ impl CauseSearch<'_> {
         // accumulator that stalls looks like a wrong scale.
         let (slow, quick): (Vec<_>, Vec<_>) =
             suspects.partition(|x| matches!(x.fault, Fault::NarrowSums(..)));
-        let width = self.program.nodes()[self.output].shape().last().map_or(1, |&width| width);
-        let worst = WorstRows::find(self.observed, self.exact, width);
-        let is_promising = |x: &Suspect| worst.as_ref().is_none_or(|rows| self.helps(rows, x));
-        let mut tried = self.try_all(self.affordable(quick, work).filter(is_promising));
+        let mut tried = self.try_all(self.affordable(quick, work));
         let is_formula = |x: &Suspect| !x.fault.changes_rounding() && parameter(x.fault).is_none();
         let chosen = self.choose(&tried);
         if chosen.first().is_some_and(is_formula) {
             return Ok(chosen);
         }
-        tried.extend(self.try_all(self.affordable(slow, work).filter(is_promising)));
+        tried.extend(self.try_all(self.affordable(slow, work)));
         Ok(self.choose(&tried))
     }
 
@@ -121,17 +117,6 @@ impl CauseSearch<'_> {
             work -= if is_affordable { needed } else { 0 };
             is_affordable
         })
-    }
-
-    /// False if simulating a fault on just the output's worst rows shows that it explains too
-    /// little of their error. Always true for a wrong scale or epsilon, whose value has not been
-    /// fitted yet.
-    fn helps(&self, rows: &WorstRows, Suspect { fault, sites }: &Suspect) -> bool {
-        let limit = Residual { squares: PROMISING * rows.baseline.squares, ..rows.baseline };
-        parameter(*fault).is_some()
-            || rows
-                .residual(&self.rerun, *fault, sites, self.output)
-                .is_none_or(|left| left < limit)
     }
 
     /// Runs the graph with each suspected fault. A wrong scale or epsilon needs its value fitted,
