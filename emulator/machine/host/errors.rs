@@ -11,14 +11,31 @@ use std::ffi::{CStr, CString, c_char, c_int};
 /// A `cudaError_t` or a `CUresult`.
 pub type Status = c_int;
 
-pub const SUCCESS: Status = 0;
-pub const INVALID_VALUE: Status = 1;
-pub const OUT_OF_MEMORY: Status = 2;
-pub const INVALID_DEVICE: Status = 101;
-pub const NOT_FOUND: Status = 500;
-const ILLEGAL_ADDRESS: Status = 700;
-const LAUNCH_FAILED: Status = 719;
-pub const NOT_SUPPORTED: Status = 801;
+/// Defines each status together with its names in the runtime and in the driver, so that none lacks them.
+macro_rules! statuses {
+    ($($constant:ident = $code:literal, $runtime:literal, $driver:literal;)*) => {
+        $(pub const $constant: Status = $code;)*
+
+        fn names(status: Status) -> [&'static CStr; 2] {
+            match status {
+                $($constant => [$runtime, $driver],)*
+                _ => [c"an error code that the emulator never returns"; 2],
+            }
+        }
+    };
+}
+
+statuses! {
+    SUCCESS = 0, c"cudaSuccess", c"CUDA_SUCCESS";
+    INVALID_VALUE = 1, c"cudaErrorInvalidValue", c"CUDA_ERROR_INVALID_VALUE";
+    OUT_OF_MEMORY = 2, c"cudaErrorMemoryAllocation", c"CUDA_ERROR_OUT_OF_MEMORY";
+    INVALID_DEVICE = 101, c"cudaErrorInvalidDevice", c"CUDA_ERROR_INVALID_DEVICE";
+    FILE_NOT_FOUND = 301, c"cudaErrorFileNotFound", c"CUDA_ERROR_FILE_NOT_FOUND";
+    NOT_FOUND = 500, c"cudaErrorSymbolNotFound", c"CUDA_ERROR_NOT_FOUND";
+    ILLEGAL_ADDRESS = 700, c"cudaErrorIllegalAddress", c"CUDA_ERROR_ILLEGAL_ADDRESS";
+    LAUNCH_FAILED = 719, c"cudaErrorLaunchFailure", c"CUDA_ERROR_LAUNCH_FAILED";
+    NOT_SUPPORTED = 801, c"cudaErrorNotSupported", c"CUDA_ERROR_NOT_SUPPORTED";
+}
 
 /// Triton copies the text of an error into a buffer of 1,024 bytes.
 const MAX_TEXT: usize = 900;
@@ -77,19 +94,43 @@ extern "C" fn cudaGetErrorString(status: Status) -> *const c_char {
 
 #[unsafe(no_mangle)]
 extern "C" fn cudaGetErrorName(status: Status) -> *const c_char {
-    match status {
-        SUCCESS => c"cudaSuccess",
-        INVALID_VALUE => c"cudaErrorInvalidValue",
-        OUT_OF_MEMORY => c"cudaErrorMemoryAllocation",
-        INVALID_DEVICE => c"cudaErrorInvalidDevice",
-        NOT_FOUND => c"cudaErrorSymbolNotFound",
-        ILLEGAL_ADDRESS => c"cudaErrorIllegalAddress",
-        LAUNCH_FAILED => c"cudaErrorLaunchFailure",
-        NOT_SUPPORTED => c"cudaErrorNotSupported",
-        _ => c"an error code that the emulator never returns",
-    }
-    .as_ptr()
+    let [in_runtime, _] = names(status);
+    in_runtime.as_ptr()
 }
 
 export!(cuGetErrorString: (status: Status, out: Out<'_, *const c_char>) { answer(out, cudaGetErrorString(status)) });
-export!(cuGetErrorName: (status: Status, out: Out<'_, *const c_char>) { answer(out, cudaGetErrorName(status)) });
+
+export!(cuGetErrorName: (status: Status, out: Out<'_, *const c_char>) {
+    let [_, in_driver] = names(status);
+    answer(out, in_driver.as_ptr())
+});
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::fs;
+    use std::mem::MaybeUninit;
+
+    #[test]
+    fn a_missing_file_has_a_name_in_each_library() {
+        let mut in_driver = MaybeUninit::uninit();
+        // SAFETY: both functions give a static string.
+        let names = unsafe {
+            cuGetErrorName(301, Some(&mut in_driver));
+            [cudaGetErrorName(301), in_driver.assume_init()].map(|name| CStr::from_ptr(name))
+        };
+        assert_eq!(names, [c"cudaErrorFileNotFound", c"CUDA_ERROR_FILE_NOT_FOUND"]);
+    }
+
+    #[test]
+    fn no_other_file_defines_a_status() {
+        for file in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/machine/host")).unwrap() {
+            let path = file.unwrap().path();
+            let defines_one = fs::read_to_string(&path).unwrap().contains(": Status = ");
+            assert!(
+                !defines_one || path.ends_with("errors.rs"),
+                "{path:?} defines a status that has no name; add it to `statuses!`"
+            );
+        }
+    }
+}

@@ -20,8 +20,8 @@ macro_rules! lacking {
 }
 
 /// The closed libraries number their errors in their own ways.
-const CUBLAS_NOT_SUPPORTED: Status = 15;
-const CURAND_INTERNAL_ERROR: Status = 999;
+const CUBLAS_NOT_SUPPORTED: c_int = 15;
+const CURAND_INTERNAL_ERROR: c_int = 999;
 
 // The loader or `cuGetExportTable` would name these too. But many programs link to them and never
 // call them, and the loader may refuse such a program at its start.

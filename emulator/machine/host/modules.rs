@@ -1,6 +1,6 @@
 //! The functions that load device code, and find its kernels and variables.
 
-use super::errors::{NOT_FOUND, SUCCESS, Status, fail};
+use super::errors::{FILE_NOT_FOUND, NOT_FOUND, SUCCESS, Status, fail};
 use super::registry::{Module, RegisteredKernel};
 use super::{Out, Text, answer, answer_with, export, images, runtime, with_device};
 use crate::job::Fault;
@@ -84,7 +84,6 @@ export!(
 );
 
 export!(cuModuleLoad | cuLibraryLoadFromFile | cudaLibraryLoadFromFile: (out: Out<'_, usize>, path: Text) {
-    const FILE_NOT_FOUND: Status = 301;
     let path = Path::new(OsStr::from_bytes(path.bytes()));
     let Ok(bytes) = std::fs::read(path) else { return fail(FILE_NOT_FOUND) };
     // SAFETY: the driver's API asks for a file of device code. Text needs a NUL at its end.
