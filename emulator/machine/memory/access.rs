@@ -189,36 +189,36 @@ impl<'a> Context<'a, '_> {
         self.for_each_part(&request, Direction::Write, |this, region, part| {
             this.warp.has_progressed |= match region {
                 Region::Global(buffer) => buffer.store(part, &observer!(this, request), values)?,
-                Region::Shared(rank) => {
-                    this.visit(rank, &request, part);
-                    let met = this.cluster.blocks[rank].order.met;
-                    match this.cluster.shared[rank].store(
-                        part,
-                        &observer!(this, request),
-                        met,
-                        values,
-                    ) {
-                        Err((lane, Violation::Race(_)))
-                            if this.is_tritons(request.addresses[lane]) =>
-                        {
-                            let groups = lanes::groups(&part.offsets, part.lanes);
-                            let lanes =
-                                groups.fold(0, |all, (_, group)| all | 1 << lanes::first(group));
-                            let distinct = Part { lanes, ..*part };
-                            this.cluster.shared[rank].store(
-                                &distinct,
-                                &observer!(this, request),
-                                met,
-                                values,
-                            )?
-                        }
-                        result => result?,
-                    }
-                }
+                Region::Shared(rank) => this.store_shared(rank, &request, part, values)?,
                 Region::Local => this.store_local(part, values)?,
             };
             Ok(())
         })
+    }
+
+    /// Stores to the shared memory of the block with this rank. Where lanes may hold differing copies
+    /// of one element, a store that races is tried again with only the first lane of each address.
+    #[inline]
+    fn store_shared(
+        &mut self,
+        rank: usize,
+        request: &Request<'_>,
+        part: &Part,
+        values: &Payload,
+    ) -> Checked<bool> {
+        self.visit(rank, request, part);
+        let met = self.cluster.blocks[rank].order.met;
+        let store = |this: &mut Self, part: &Part| {
+            this.cluster.shared[rank].store(part, &observer!(this, request), met, values)
+        };
+        match store(self, part) {
+            Err((lane, Violation::Race(_))) if self.is_tritons(request.addresses[lane]) => {
+                let groups = lanes::groups(&part.offsets, part.lanes);
+                let lanes = groups.fold(0, |all, (_, group)| all | 1 << lanes::first(group));
+                store(self, &Part { lanes, ..*part })
+            }
+            result => result,
+        }
     }
 
     /// True for the shared memory that Triton's compiler manages. If several lanes hold copies of one
