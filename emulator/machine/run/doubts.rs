@@ -10,6 +10,8 @@ use super::{Device, Findings, Stop};
 use crate::job::{Fault, Filler};
 use crate::lanes::Mask;
 use crate::undefined;
+use std::collections::btree_map::{BTreeMap, Entry};
+use std::sync::Arc;
 
 /// Reads of global memory that race with a write, by some lanes of one warp at one instruction.
 pub struct RacyRead {
@@ -22,16 +24,20 @@ pub struct RacyRead {
 }
 
 /// What racy reads get in place of the bits in memory.
+#[derive(Clone)]
 pub enum Substitute {
     Pattern(u16),
     /// What the buffer at `address` holds after the launch. If `is_initial`, it is what the buffer has
     /// held before, and it is only for reads that come after the write that they race with.
     Contents {
         address: u64,
-        bytes: Vec<u8>,
+        bytes: Arc<[u8]>,
         is_initial: bool,
     },
 }
+
+/// The contents of buffers after and before a launch, by their addresses.
+type Snapshots = BTreeMap<u64, [Substitute; 2]>;
 
 /// The reads that are left out of the check for races, in every block.
 #[derive(Default)]
@@ -87,7 +93,12 @@ impl Device {
 
     /// The values that the racy reads at a site are tried with. If they race only with atomic writes to one
     /// buffer, they can get just the old value or the new one.
-    fn substitutes(&mut self, launch: &Prepared<'_>, site: u32) -> Result<Vec<Substitute>, Fault> {
+    fn substitutes(
+        &mut self,
+        launch: &Prepared<'_>,
+        site: u32,
+        snapshots: &mut Snapshots,
+    ) -> Result<Vec<Substitute>, Fault> {
         let reads = self.racy_reads.reads.iter().filter(|read| read.site == site);
         let buffers = reads.map(|read| {
             self.memory.nearest(read.flag?).map(|buffer| (buffer.address, buffer.len()))
@@ -98,14 +109,27 @@ impl Device {
             let patterns = [Filler::NAN.pattern].into_iter().chain(undefined::OTHER_PATTERNS);
             return Ok(patterns.map(Substitute::Pattern).collect());
         };
+        Ok(match snapshots.entry(address) {
+            Entry::Occupied(snapshot) => snapshot.get().to_vec(),
+            Entry::Vacant(place) => place.insert(self.snapshot(launch, address, length)?).to_vec(),
+        })
+    }
+
+    /// Runs a launch to learn what a buffer holds after it and before it.
+    fn snapshot(
+        &mut self,
+        launch: &Prepared<'_>,
+        address: u64,
+        length: usize,
+    ) -> Result<[Substitute; 2], Fault> {
         let contents = |this: &mut Self, is_initial| {
-            let bytes = this.memory.bytes(address, length).map_err(Fault::error)?.to_vec();
+            let bytes = Arc::from(&*this.memory.bytes(address, length).map_err(Fault::error)?);
             Ok::<_, Fault>(Substitute::Contents { address, bytes, is_initial })
         };
         self.run(launch).map_err(Stop::into_fault)?;
         let last = contents(self, false)?;
         self.memory.end_launch(true);
-        Ok(vec![last, contents(self, true)?])
+        Ok([last, contents(self, true)?])
     }
 
     fn check_racy_reads(
@@ -115,12 +139,13 @@ impl Device {
         differs: impl Fn(&mut Self) -> bool,
     ) -> Result<(), Fault> {
         // Another value may lead a thread to further racy reads, which are then tried too.
-        let mut tried = vec![];
+        let (mut tried, mut snapshots) = (vec![], Snapshots::new());
         while let Some(read) = self.racy_reads.reads.iter().find(|read| !tried.contains(&read.site))
         {
             let (site, fault) = (read.site, read.fault.clone());
             tried.push(site);
-            let matters = self.substitutes(launch, site)?.into_iter().any(|substitute| {
+            let substitutes = self.substitutes(launch, site, &mut snapshots)?;
+            let matters = substitutes.into_iter().any(|substitute| {
                 self.racy_reads.replaced = Some((site, substitute));
                 differs(self)
             });
