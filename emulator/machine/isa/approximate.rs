@@ -34,9 +34,8 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
             return d.map1(move |a| f(significant(exp2(f(a).into()), 23) as f32));
         }
         ("sqrt", Format::F32) => f64::sqrt,
-        // These two read and write only the high 32 bits.
-        ("rcp", Format::F64) if flushes => |x| significant(high_word(x).recip(), 21),
-        ("rsqrt", Format::F64) if flushes => |x| significant(high_word(x).sqrt().recip(), 21),
+        ("rcp", Format::F64) if flushes => return on_high_word(d, form, f64::recip),
+        ("rsqrt", Format::F64) if flushes => return on_high_word(d, form, |x| x.sqrt().recip()),
         ("rsqrt", Format::F32 | Format::F64) => |x| x.sqrt().recip(),
         ("lg2", Format::F32) => |x| multiple_of(x.log2(), -22),
         ("sin", Format::F32) => |x| multiple_of(angle(x).sin(), -21),
@@ -51,6 +50,15 @@ pub fn decode(d: &mut Decoder<'_>) -> Decoded {
     form.apply_to_values(d, 1, move |[x, ..]| format.encode(function(x), Rounding::Nearest))
 }
 
+/// The forms in `f64` with `.ftz` read and write only the high 32 bits, and have a NaN of their own.
+fn on_high_word(d: &mut Decoder<'_>, form: FloatForm, function: fn(f64) -> f64) -> Decoded {
+    const NAN: u64 = 0x7fff_ffff_0000_0000;
+    form.apply(d, 1, move |[word, ..]| match f64::from_bits(word).is_nan() {
+        true => NAN,
+        false => significant(function(f64::from_bits(word >> 32 << 32)), 21).to_bits(),
+    })
+}
+
 /// Rounds to this many significant bits.
 #[inline(always)]
 fn significant(x: f64, bits: u32) -> f64 {
@@ -61,10 +69,6 @@ fn significant(x: f64, bits: u32) -> f64 {
 /// Rounds to a multiple of `2^exponent`.
 fn multiple_of(x: f64, exponent: i32) -> f64 {
     (x * power_of_two(-exponent)).round_ties_even() * power_of_two(exponent)
-}
-
-fn high_word(x: f64) -> f64 {
-    if x.is_nan() { x } else { f64::from_bits(x.to_bits() >> 32 << 32) }
 }
 
 /// The device converts an angle to turns in `f32` first, so a large angle loses accuracy.
@@ -113,6 +117,7 @@ mod tests {
             rsqrt.approx.f32 r, -0.0 => 0xff800000
             rcp.approx.ftz.f32 r, 0f80000001 => 0xff800000
             rcp.approx.ftz.f64 d, 3.0 => 0x3fd5555500000000
+            rsqrt.approx.ftz.f64 d, 0dfff8000000000001 => 0x7fffffff00000000
             div.approx.f32 r, 0f7f000000, 0f7f000000 => 0
             div.approx.f32 r, 0f7f800000, 0f7f000000 => 0x7fffffff
             div.approx.f32 r, 0f00000100, 0f00000100 => 0x3f800000
