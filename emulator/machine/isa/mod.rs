@@ -192,7 +192,9 @@ fn by_family(d: &mut Decoder<'_>) -> Decoded {
         "wgmma" => wgmma::decode(d),
         "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" | "nanosleep" | "setmaxnreg"
         | "griddepcontrol" => call::decode(d),
-        opcode if opcode.starts_with('v') => video::decode(d),
+        "vadd" | "vsub" | "vabsdiff" | "vmin" | "vmax" | "vshl" | "vshr" | "vset" | "vadd2"
+        | "vsub2" | "vavrg2" | "vabsdiff2" | "vmin2" | "vmax2" | "vset2" | "vadd4" | "vsub4"
+        | "vavrg4" | "vabsdiff4" | "vmin4" | "vmax4" | "vset4" => video::decode(d),
         _ => Err(UNKNOWN),
     }
 }

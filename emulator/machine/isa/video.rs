@@ -1,7 +1,7 @@
 //! The video instructions. They work on bytes and half-words of a register, and CUDA's SIMD
 //! intrinsics compile to some of them.
 
-use super::{Action, Decoded, Decoder, UNKNOWN, require};
+use super::{Action, Decoded, Decoder, UNKNOWN};
 use crate::lanes;
 use crate::ptx::{Operand, Type};
 use crate::registers::Slot;
@@ -11,7 +11,6 @@ type Operation = fn(i128, i128) -> i128;
 pub fn decode(d: &mut Decoder<'_>) -> Decoded {
     let name = d.opcode[1..].trim_end_matches(['2', '4']);
     let count = d.opcode[1 + name.len()..].parse().unwrap_or(1);
-    require([1, 2, 4].contains(&count))?;
     let operation: Operation = match (name, count) {
         ("add", _) => |a, b| a + b,
         ("sub", _) => |a, b| a - b,
