@@ -14,11 +14,19 @@ extern "C" fn parity_host_address(address: u64, length: usize) -> *mut u8 {
     bytes.map_or(std::ptr::null_mut(), <[u8]>::as_mut_ptr)
 }
 
+/// See `GlobalMemory::name_buffer`.
+#[unsafe(no_mangle)]
+extern "C" fn parity_name_buffer(address: u64, name: Text, element_bytes: usize) {
+    if let Some(device) = &mut runtime().device {
+        device.memory.name_buffer(address, name.read(), element_bytes);
+    }
+}
+
 /// See `GlobalMemory::add_view`.
 #[unsafe(no_mangle)]
-extern "C" fn parity_add_view(address: u64, length: usize, name: Text, element_bytes: usize) {
+extern "C" fn parity_add_view(address: u64, length: usize) {
     if let Some(device) = &mut runtime().device {
-        device.memory.add_view(address, length, name.read(), element_bytes);
+        device.memory.add_view(address, length);
     }
 }
 

@@ -98,19 +98,28 @@ impl GlobalMemory {
         self.insert(address, buffer).map(|()| address)
     }
 
-    /// Says that kernels get a view of `length` bytes from `address`. Reports then give its buffer this name,
-    /// and count elements from there. Until `forget_views`, a write before the first view or after the last
-    /// is out of bounds. Reads are not, since kernels also take a view as the base for their own indices.
-    pub fn add_view(&mut self, address: u64, length: usize, name: String, element_bytes: usize) {
-        let Some(buffer) = self.position(address).map(|at| &mut self.allocations[at]) else {
-            return;
-        };
-        let start = address.wrapping_sub(buffer.address) as usize;
-        if start < buffer.len() {
+    /// The buffer that holds the byte at `address`, and the offset of that byte.
+    fn holder(&mut self, address: u64) -> Option<(&mut Allocation, usize)> {
+        let buffer = self.position(address).map(|at| &mut self.allocations[at])?;
+        let offset = address.wrapping_sub(buffer.address) as usize;
+        (offset < buffer.len()).then_some((buffer, offset))
+    }
+
+    /// Makes reports give this name to the buffer at `address`, and count its elements from there.
+    pub fn name_buffer(&mut self, address: u64, name: String, element_bytes: usize) {
+        if let Some((buffer, start)) = self.holder(address) {
+            (buffer.name, buffer.start, buffer.element_bytes) = (name, start, element_bytes.max(1));
+        }
+    }
+
+    /// Says that kernels get a view of `length` bytes from `address`. Until `forget_views`, a write before
+    /// the first view or after the last is out of bounds. Reads are not, since kernels also take a view as the
+    /// base for their own indices.
+    pub fn add_view(&mut self, address: u64, length: usize) {
+        if let Some((buffer, start)) = self.holder(address) {
             let end = start.saturating_add(length).min(buffer.len());
             let earlier = buffer.view.take().unwrap_or(start..end);
             buffer.view = Some(earlier.start.min(start)..earlier.end.max(end));
-            (buffer.name, buffer.start, buffer.element_bytes) = (name, start, element_bytes.max(1));
         }
     }
 

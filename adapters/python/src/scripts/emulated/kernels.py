@@ -19,23 +19,38 @@ def load_ptx(compiler: Object) -> None:
     wrap(compiler.CompiledKernel, "__init__", make)
 
 
-def add_views(named: Iterable[tuple[str, Object]]) -> None:
-    """Names the tensors' storages in reports, and forbids writes to the rest of those storages."""
+def has_memory(x: Object) -> bool:
     import torch
 
-    arguments = [(name, x) for name, value in named for x in torch.utils._pytree.tree_leaves(value)]
-    for name, x in arguments:
-        if isinstance(x, torch.Tensor) and type(x).__name__ != "FakeTensor" and x.numel():
-            length = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
-            library.add_view(x.data_ptr(), length * x.element_size(), f"`{name}`".encode(), x.element_size())
+    return isinstance(x, torch.Tensor) and type(x).__name__ != "FakeTensor" and x.numel() > 0
+
+
+def name_storages(arguments: Iterable[tuple[str, Object]]) -> None:
+    """Makes reports call each tensor's storage by the name of its argument."""
+    import torch
+
+    for name, value in arguments:
+        for x in filter(has_memory, torch.utils._pytree.tree_leaves(value)):
+            library.name_buffer(x.data_ptr(), f"`{name}`".encode(), x.element_size())
+
+
+def bound_writes(arguments: Object) -> None:
+    """Forbids writes to the rest of the tensors' storages, until `library.forget_views`."""
+    import torch
+
+    leaves = torch.utils._pytree.tree_leaves(arguments)
     # A descriptor or a wrapper may reach other parts of a storage than the tensors beside it.
-    if any(not isinstance(x, torch.Tensor) and (hasattr(x, "base") or hasattr(x, "data_ptr")) for _, x in arguments):
-        library.forget_views()
+    if any(not isinstance(x, torch.Tensor) and (hasattr(x, "base") or hasattr(x, "data_ptr")) for x in leaves):
+        return
+    for x in filter(has_memory, leaves):
+        length = 1 + sum((size - 1) * stride for size, stride in zip(x.shape, x.stride(), strict=True))
+        library.add_view(x.data_ptr(), length * x.element_size())
 
 
 def describe_arguments(jit: Object) -> None:
     def run(original: Function, function: Object, *args: Object, **kwargs: Object) -> Object:
-        add_views([*zip(function.arg_names, args, strict=False), *kwargs.items()])
+        name_storages([*zip(function.arg_names, args, strict=False), *kwargs.items()])
+        bound_writes((args, kwargs))
         try:
             return original(function, *args, **kwargs)
         finally:
@@ -53,9 +68,8 @@ def describe_inductors_kernels(launchers: Object) -> None:
         original(kernel, *args)
 
     def run(original: Function, kernel: Object, x: int, y: int, z: int, stream: int, *args: Object) -> None:
-        add_views(zip(kernel.arg_names, args, strict=False))
-        # The names stay. Inductor may write to the padding that it has allocated behind a tensor.
-        library.forget_views()
+        # Its writes get no bounds, since Inductor may write to the padding that it has allocated behind a tensor.
+        name_storages(zip(kernel.arg_names, args, strict=False))
         original(kernel, x, y, z, stream, *args)
 
     wrap(launchers.StaticallyLaunchedTritonKernel, "load_kernel", load)

@@ -7,8 +7,11 @@ _library = ctypes.CDLL("libcuda.so.1")
 host_address = _library.parity_host_address
 host_address.argtypes, host_address.restype = [ctypes.c_uint64, ctypes.c_size_t], ctypes.c_void_p
 
+name_buffer = _library.parity_name_buffer
+name_buffer.argtypes, name_buffer.restype = [ctypes.c_uint64, ctypes.c_char_p, ctypes.c_size_t], None
+
 add_view = _library.parity_add_view
-add_view.argtypes, add_view.restype = [ctypes.c_uint64, ctypes.c_size_t, ctypes.c_char_p, ctypes.c_size_t], None
+add_view.argtypes, add_view.restype = [ctypes.c_uint64, ctypes.c_size_t], None
 
 forget_views = _library.parity_forget_views
 forget_views.argtypes, forget_views.restype = [], None
