@@ -66,7 +66,7 @@ pub fn run(options: &Options) -> Result<Status, Error> {
     if options.json {
         command.stdout(io::stderr());
     }
-    let (exit, activity) = watch(command)?;
+    let (exit, activity) = with_card(command, watch)?;
     let status = match activity.status() {
         Status::Success if !exit.success() => Status::Finding,
         Status::Success if activity.kernels.is_empty() => Status::Incomplete,
@@ -88,11 +88,19 @@ pub fn run(options: &Options) -> Result<Status, Error> {
     Ok(status)
 }
 
-/// Runs a command to its end on an emulated card, and shows its progress.
-fn watch(mut command: Command) -> Result<(ExitStatus, Activity), Error> {
+/// Gives a command and its children an emulated card, which lasts until `run` returns.
+pub fn with_card<T>(
+    mut command: Command,
+    run: impl FnOnce(Command, &mut Session) -> Result<T, Error>,
+) -> Result<T, Error> {
     let (mut card, _hooks) = (stand_in_for(&mut command)?, hook_python(&mut command)?);
+    run(command, &mut card.session)
+}
+
+/// Runs a command to its end, and shows its progress on the emulated card.
+fn watch(mut command: Command, session: &mut Session) -> Result<(ExitStatus, Activity), Error> {
     let program = command.get_program().display().to_string();
-    let watched = Mutex::new((&mut card.session, Activity::default()));
+    let watched = Mutex::new((session, Activity::default()));
     let progress = || {
         let (session, activity) = &mut *watched.lock().unwrap_or_else(PoisonError::into_inner);
         // An error comes again at the end.

@@ -5,7 +5,7 @@ mod outcome;
 mod suite;
 mod text;
 
-use crate::emulate::Activity;
+use crate::emulate::{Activity, with_card};
 use crate::{Status, print};
 use outcome::{Explanation, Outcome};
 use serde::Serialize;
@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, io};
 use suite::Suite;
-use tensor_parity::__suite::{Session, stand_in_for};
+use tensor_parity::__suite::Session;
 use tensor_parity::{Error, adapter};
 use tensor_parity_python::capture::{self, Call, Ending};
 
@@ -129,8 +129,7 @@ fn again_emulated() -> Result<Status, Error> {
     eprintln!("the script wants CUDA and there is no GPU, so it runs again on the emulator");
     let mut command = Command::new(env::current_exe().map_err(Error::new)?);
     command.args(env::args_os().skip(1));
-    let _card = (stand_in_for(&mut command)?, capture::hook_python(&mut command)?);
-    let exit = command.status().map_err(Error::new)?;
+    let exit = with_card(command, |mut command, _| command.status().map_err(Error::new))?;
     let has_code = |status: &Status| exit.code() == Some(status.code().into());
     Ok([Status::Success, Status::Finding].into_iter().find(has_code).unwrap_or(Status::Incomplete))
 }
