@@ -6,7 +6,7 @@ It needs torch 2.11 and a C++ compiler.
 import argparse
 import os
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 
@@ -65,12 +65,33 @@ def peers(name: str, device: str) -> dict[str, float]:
     return {"ONNX Runtime": onnx_runtime(Path(name))}
 
 
+def print_goal(title: str, goal: float, speeds: dict[str, float]) -> None:
+    """Says whether every workload reaches `goal`, which is a share of a peer's speed."""
+    missed = sum(speed < goal for speed in speeds.values())
+    outcome = "not measured" if not speeds else f"missed by {missed} of {len(speeds)}" if missed else "met"
+    shares = "".join(f"; {name} {speed:.0%}" for name, speed in speeds.items())
+    print(f"Goal, {goal:.0%} of {title}: {outcome}{shares}")
+
+
+def print_gpu_goals(speeds: dict[str, dict[str, float]]) -> None:
+    """`speeds` has our speed over each peer's, for each workload. PyTorch's eager `matmul` calls cuBLAS."""
+
+    def over(peer: str, names: Iterable[str]) -> dict[str, float]:
+        return {name: speeds[name][peer] for name in names if name in speeds}
+
+    products = [name for name, workload in LARGE.items() if workload.function is torch.matmul]
+    print()
+    print_goal("Inductor's speed", 1.0, over("Inductor", WORKLOADS))
+    print_goal("a copy's bandwidth", 0.9, over("copy", memory_bound("_large", 1)))
+    print_goal("cuBLAS's speed", 0.7, over("eager", products))
+
+
 def main(device: str, binary: str | None, names: list[str]) -> None:
     features = ["cuda"] * (device == "cuda") + ["engines"] * any(Path(name).is_dir() for name in names)
     command = [binary] if binary else cargo_bench("workloads", *features)
     ours = table([*command, "--tsv", *(["--gpu", "--all"] if device == "cuda" else []), *names])
     print_head("Workload", "Ours, ms", "Peers, ms", "Speed over the fastest", "Share of the limit")
-    speeds = {}
+    speeds, by_peer = {}, {}
     for name, (own,) in ours.items():
         theirs = peers(name, device)
         speeds[name] = min(theirs.values()) / own
@@ -79,11 +100,14 @@ def main(device: str, binary: str | None, names: list[str]) -> None:
             limits["copy"] = copy(name, device)
             if device == "cpu":
                 limits["arithmetic"] = arithmetic(command, name)
+        by_peer[name] = {peer: ms / own for peer, ms in (theirs | limits).items()}
         share = ", ".join(f"{limit} {ms / own:.0%}" for limit, ms in limits.items())
         times = ", ".join(f"{peer} {ms:.3f}" for peer, ms in theirs.items())
         print_row(Path(name).name, f"{own:.3f}", times, f"{speeds[name]:.2f}x", share)
     if STANDARD.keys() <= speeds.keys():
         print(f"\nGeometric mean of the first six: {statistics.geometric_mean(speeds[name] for name in STANDARD):.2f}x")
+    if device == "cuda":
+        print_gpu_goals(by_peer)
 
 
 if __name__ == "__main__":
