@@ -7,8 +7,14 @@ use std::sync::LazyLock;
 use tensor_parity::Error;
 
 static ADAPTERS: LazyLock<Vec<wgpu::AdapterInfo>> = LazyLock::new(|| {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle());
-    let adapters = read_sync(instance.enumerate_adapters(wgpu::Backends::PRIMARY));
+    // An instance with OpenGL would leave this thread with state in libEGL. That library frees the state
+    // twice, and so crashes, if the thread ends while the process exits.
+    let backends = wgpu::Backends::PRIMARY;
+    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor {
+        backends,
+        ..wgpu::InstanceDescriptor::new_without_display_handle()
+    });
+    let adapters = read_sync(instance.enumerate_adapters(backends));
     adapters.iter().map(wgpu::Adapter::get_info).collect()
 });
 
