@@ -30,10 +30,11 @@ pub fn missing_opcodes() -> Result<Vec<String>> {
     let source = fs::read_to_string(format!("{ISA}/mod.rs"))?;
     let (_, arms) = source.split_once("match d.opcode {").ok_or("`by_family` has changed")?;
     let mut named = BTreeSet::new();
-    // An arm's pattern is what stands between the previous arm and its guard or its arrow.
-    for arm in arms.split("(d)").filter_map(|arm| arm.split_once("=>")) {
-        let pattern = arm.0.split(" if ").next().unwrap_or_default();
-        if !pattern.trim_end().ends_with(['"', '_']) {
+    // An arm's pattern is what stands between the previous arm's end and its own guard or arrow.
+    for before_arrow in arms.rsplit("=>").skip(1) {
+        let before_guard = before_arrow.split(" if ").next().unwrap_or_default();
+        let pattern = before_guard.rsplit([',', '}']).next().unwrap_or_default().trim();
+        if !pattern.ends_with(['"', '_']) {
             return Err(format!("`by_family` must name each opcode, but has `{pattern}`").into());
         }
         named.extend(quoted_words(pattern));
