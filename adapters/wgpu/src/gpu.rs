@@ -1,7 +1,9 @@
 //! Opens the wgpu device that all tests of a process share, and turns its failures into errors.
 
 use pollster::block_on;
+use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock, mpsc};
+use std::thread;
 use tensor_parity::{Error, adapter};
 use wgpu::{Adapter, DeviceType, ErrorFilter, PollType};
 
@@ -17,7 +19,10 @@ pub(crate) struct Gpu {
 impl Gpu {
     pub fn shared() -> Result<&'static Self, Error> {
         static GPU: OnceLock<Result<Gpu, Error>> = OnceLock::new();
-        GPU.get_or_init(Self::open).as_ref().map_err(Clone::clone)
+        // The search for adapters leaves its thread with state in libEGL. That library frees the state twice
+        // if the thread ends while the process exits, as a test's thread may. So this thread ends here.
+        let open = || thread::spawn(Self::open).join().unwrap_or_else(|panic| resume_unwind(panic));
+        GPU.get_or_init(open).as_ref().map_err(Clone::clone)
     }
 
     /// Opens a device with all of the adapter's stable features and its full limits.
