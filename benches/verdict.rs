@@ -40,18 +40,22 @@ unsafe impl GlobalAlloc for Counting {
     }
 }
 
-/// The milliseconds that a passing verdict on `fused_cpu` takes, without generating the inputs, and
-/// its peak memory in bytes, including the inputs.
-fn passing(case: impl Fn() -> Case) -> (f64, f64) {
+/// The median milliseconds of `judge` on a new case, without generating the inputs, and the peak
+/// memory in bytes, including the inputs.
+fn cost(case: impl Fn() -> Case, judge: impl Fn(&Case)) -> (f64, f64) {
     let before = IN_USE.load(Relaxed);
     PEAK.store(before, Relaxed);
-    let ms = median_ms_on(case, |case| assert!(case.run(&Fused::cpu(), &rule!()).passed()));
-    (ms, (PEAK.load(Relaxed) - before) as f64)
+    (median_ms_on(case, judge), (PEAK.load(Relaxed) - before) as f64)
 }
 
-/// The milliseconds that a failing verdict and its diagnosis take, on outputs in which every
-/// thousandth element is doubled.
-fn failing(case: impl Fn() -> Case) -> f64 {
+/// The cost of a passing verdict on `fused_cpu`.
+fn passing(case: impl Fn() -> Case) -> (f64, f64) {
+    cost(case, |case| assert!(case.run(&Fused::cpu(), &rule!()).passed()))
+}
+
+/// The cost of a failing verdict and its diagnosis, on outputs in which every thousandth element is
+/// doubled. Its memory includes those outputs.
+fn failing(case: impl Fn() -> Case) -> (f64, f64) {
     let spoil = |output: HostTensor| {
         let mut values = output.to_f32_vec();
         values.iter_mut().step_by(1000).for_each(|x| *x *= 2.0);
@@ -59,7 +63,8 @@ fn failing(case: impl Fn() -> Case) -> f64 {
     };
     let outputs = case().outputs_of(&Fused::cpu()).expect("it runs");
     let outputs: Vec<HostTensor> = outputs.into_iter().map(spoil).collect();
-    median_ms_on(case, |case| assert_eq!(case.judge(&outputs).verdict(), Verdict::Wrong))
+    let (ms, peak) = cost(case, |case| assert_eq!(case.judge(&outputs).verdict(), Verdict::Wrong));
+    (ms, peak + outputs.iter().map(|x| x.len() * x.dtype().size()).sum::<usize>() as f64)
 }
 
 fn chain(rows: usize, steps: usize) -> Case {
@@ -74,10 +79,11 @@ fn main() {
     let row = |name: &str, case: &dyn Fn() -> Case| {
         if names.is_empty() || names.iter().any(|wanted| wanted == name) {
             let ((ms, peak), live) = (passing(case), 4 * live_elements(case().program()));
-            println!("{name}\t{ms:.2}\t{:.2}\t{peak}\t{live}", failing(case));
+            let (failure_ms, failure_peak) = failing(case);
+            println!("{name}\t{ms:.2}\t{failure_ms:.2}\t{peak}\t{failure_peak}\t{live}");
         }
     };
-    println!("workload\tpass_ms\tfailure_ms\tpeak_bytes\tlive_bytes");
+    println!("workload\tpass_ms\tfailure_ms\tpeak_bytes\tfailure_peak_bytes\tlive_bytes");
     for workload in graphs::STANDARD {
         row(workload.name, &|| Case::new(workload.dtype, workload.graph));
     }

@@ -1,6 +1,7 @@
 """Times a whole verdict and the PyTorch check that it replaces: python verdict.py"""
 
 from functools import partial
+from statistics import geometric_mean
 
 import torch
 from graphs import STANDARD, Workload
@@ -16,14 +17,18 @@ def check(workload: Workload, inputs: list[Tensor]) -> None:
 
 def main() -> None:
     ours = table(cargo_bench("verdict"))
-    print_head("Workload", "A pass, ms", "PyTorch's check, ms", "Ours over it", "A failure over a pass", "Peak memory")
+    of_failure = ("A failure over a pass", "Its memory over a pass's")
+    print_head("Workload", "A pass, ms", "PyTorch's check, ms", "Ours over it", "Peak memory", *of_failure)
+    costs = []
     for name, workload in STANDARD.items():
-        passing, failing, peak, live = ours[name]
+        passing, failing, peak, failure_peak, live = ours[name]
         theirs = median_ms(partial(check, workload, workload.inputs("cpu")))
-        ratios = (f"{ratio:.1f}x" for ratio in (passing / theirs, failing / passing, peak / live))
+        costs.append(passing / theirs)
+        ratios = (f"{ratio:.2f}x" for ratio in (costs[-1], peak / live, failing / passing, failure_peak / peak))
         print_row(name, f"{passing:.1f}", f"{theirs:.1f}", *ratios)
+    print_row("Geometric mean", "", "", f"{geometric_mean(costs):.2f}x", "", "", "")
     for what in ("size", "depth"):
-        time, _, memory, _ = (a / b for a, b in zip(ours[f"ten_times_the_{what}"], ours["chain"], strict=True))
+        time, _, memory, *_ = (a / b for a, b in zip(ours[f"ten_times_the_{what}"], ours["chain"], strict=True))
         print(f"\nTen times the {what}: {time:.1f}x the time, {memory:.1f}x the memory")
 
 
