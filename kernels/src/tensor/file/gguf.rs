@@ -5,10 +5,11 @@
 //! fail.
 
 use super::stored::{read_array, read_exactly, skip};
-use super::{choose, with_file};
+use super::{FileVersion, choose, with_file};
 use crate::tensor::quant::{self, Packed, Quant};
 use crate::tensor::shape;
 use crate::{Error, Result, bail, ensure};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
@@ -41,7 +42,7 @@ impl Packed {
     /// If the file cannot be read or is damaged, or the tensor is missing or its format is not a
     /// [`Quant`]. The message names the file and the cause.
     pub fn load(path: impl AsRef<Path>, name: &str) -> Result<Self> {
-        with_file(path.as_ref(), |mut file| read(&mut file, name))
+        with_file(path.as_ref(), |mut file, version| read(&mut file, version, name))
     }
 }
 
@@ -54,7 +55,8 @@ struct TensorInfo {
     offset: u64,
 }
 
-fn read(file: &mut BufReader<File>, name: &str) -> Result<Packed> {
+/// The offset at which a file's data starts, and its tensors by name.
+fn header(file: &mut BufReader<File>) -> Result<(u64, BTreeMap<String, TensorInfo>)> {
     ensure!(&read_array(file, HEADER)? == b"GGUF", "it is not a GGUF file");
     match read_u32(file)? {
         2 | 3 => {}
@@ -68,10 +70,18 @@ fn read(file: &mut BufReader<File>, name: &str) -> Result<Packed> {
     let (tensor_count, key_count) = (read_u64(file)?, read_u64(file)?);
     ensure!(tensor_count <= MAX_TENSORS, "it is damaged: it claims {tensor_count} tensors");
     let alignment = alignment(file, key_count)?;
-    let tensors = (0..tensor_count).map(|_| tensor_info(file)).collect::<Result<Vec<_>>>()?;
-    choose(tensors.iter().map(|tensor| &*tensor.name).collect(), Some(name))?;
-    let tensor = tensors.iter().find(|tensor| tensor.name == name).expect("it is among the names");
+    let mut tensors = BTreeMap::new();
+    for _ in 0..tensor_count {
+        let tensor = tensor_info(file)?;
+        tensors.entry(tensor.name.clone()).or_insert(tensor);
+    }
+    let data = file.stream_position().map_err(Error::new)?.next_multiple_of(alignment.into());
+    Ok((data, tensors))
+}
 
+fn read(file: &mut BufReader<File>, version: &FileVersion, name: &str) -> Result<Packed> {
+    let (data, tensors) = &*version.parsed(|| header(file))?;
+    let (_, tensor) = choose(tensors, Some(name))?;
     let format = match TYPES.split_whitespace().nth(tensor.type_code as usize) {
         None | Some("-") => format!("GGML's type {}", tensor.type_code),
         Some(format) => format.to_owned(),
@@ -80,7 +90,6 @@ fn read(file: &mut BufReader<File>, name: &str) -> Result<Packed> {
         bail!("{name:?} is in {format}, and only these can be read: {:?}", Quant::ALL)
     };
     let len = shape::count(&quant::shape_of_bytes(quant, &tensor.shape)?);
-    let data = file.stream_position().map_err(Error::new)?.next_multiple_of(alignment.into());
     let start = data.saturating_add(tensor.offset);
     let end = file.seek(SeekFrom::End(0)).map_err(Error::new)?;
     ensure!(

@@ -10,14 +10,17 @@ mod safetensors;
 mod shards;
 mod stored;
 mod torch;
+mod version;
 
 pub use self::safetensors::to_safetensors;
 
 use crate::{Error, HostTensor, Result, bail, ensure};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufReader, Read, Seek};
 use std::path::Path;
+use version::FileVersion;
 
 impl HostTensor {
     /// Reads the only tensor in a `.npy`, `.npz` or safetensors file, or in a file from
@@ -70,39 +73,52 @@ impl HostTensor {
 }
 
 fn load(path: &Path, name: Option<&str>) -> Result<HostTensor> {
-    with_file(path, |mut file| {
+    with_file(path, |mut file, version| {
         if !matches!(format_of(&mut file)?, FileFormat::ShardIndex) {
-            return read(file, name);
+            return read_version(file, version, name);
         }
-        let (shard, name) = shards::find(file, name)?;
-        with_file(&path.with_file_name(shard), |file| read(file, Some(&name)))
+        let (shard, name) = shards::find(file, version, name)?;
+        with_file(&path.with_file_name(shard), |file, version| {
+            read_version(file, version, Some(&name))
+        })
     })
 }
 
 /// Opens a file, passes it to `read`, and adds the path to any error.
-fn with_file<T>(path: &Path, read: impl FnOnce(BufReader<File>) -> Result<T>) -> Result<T> {
-    let opened = File::open(path).map_err(Error::new);
-    opened
-        .and_then(|file| read(BufReader::new(file)))
+fn with_file<T>(
+    path: &Path,
+    read: impl FnOnce(BufReader<File>, &FileVersion) -> Result<T>,
+) -> Result<T> {
+    let opened = File::open(path).map(|file| (FileVersion::of(path, &file), file));
+    (opened.map_err(Error::new))
+        .and_then(|(version, file)| read(BufReader::new(file), &version))
         .map_err(|error| Error::new(format_args!("cannot load {}: {error}", path.display())))
 }
 
 /// Reads the tensor called `name` from an open file, or the file's only tensor if `name` is `None`.
-pub fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+pub fn read(file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+    read_version(file, &FileVersion::UNKNOWN, name)
+}
+
+fn read_version(
+    mut file: impl Read + Seek,
+    version: &FileVersion,
+    name: Option<&str>,
+) -> Result<HostTensor> {
     match format_of(&mut file)? {
-        FileFormat::Safetensors => safetensors::read(file, name),
+        FileFormat::Safetensors => safetensors::read(file, version, name),
         FileFormat::Npy => {
             ensure!(name.is_none(), "a .npy file holds one tensor without a name; use `load`");
             npy::read(file)
         }
         FileFormat::Zip => {
-            let archive = archive::open(file)?;
-            match torch::folder(&archive) {
-                Some(folder) => torch::read(&archive, folder, name),
-                None => npz::read(&archive, name),
+            let archive = archive::open(file, version)?;
+            match &*version.parsed(|| Ok(torch::folder(&archive)))? {
+                Some(folder) => torch::read(&archive, version, folder, name),
+                None => npz::read(&archive, version, name),
             }
         }
-        FileFormat::LegacyTorch => torch::read_legacy(file, name),
+        FileFormat::LegacyTorch => torch::read_legacy(file, version, name),
         FileFormat::ShardIndex => bail!("it is JSON, which holds no tensor"),
     }
 }
@@ -141,18 +157,22 @@ fn format_of(file: &mut (impl Read + Seek)) -> Result<FileFormat> {
 
 const PICKLED: &str = "it is pickled, and a pickle can run code; save it with safetensors, `torch.save` or `numpy.save`";
 
-/// Picks `wanted` from a file's tensor names, or the only name if `wanted` is `None`. On failure,
-/// the error lists the available names.
-fn choose<'a>(mut names: Vec<&'a str>, wanted: Option<&str>) -> Result<&'a str> {
+/// Picks `wanted` from a file's tensors, or the only one if `wanted` is `None`. On failure, the
+/// error lists the available names.
+fn choose<'a, T>(
+    tensors: &'a BTreeMap<String, T>,
+    wanted: Option<&str>,
+) -> Result<(&'a String, &'a T)> {
     const LISTED: usize = 100;
-    match (wanted, &names[..]) {
-        (None, [only]) => return Ok(only),
-        (_, []) => bail!("it holds no tensor"),
-        _ => {}
-    }
-    if let Some(found) = names.iter().find(|&&name| Some(name) == wanted) {
+    ensure!(!tensors.is_empty(), "it holds no tensor");
+    let found = match wanted {
+        Some(name) => tensors.get_key_value(name),
+        None => tensors.first_key_value().filter(|_| tensors.len() == 1),
+    };
+    if let Some(found) = found {
         return Ok(found);
     }
+    let mut names = Vec::from_iter(tensors.keys());
     // If the list must be cut short, keep the names that share the longest prefix and suffix with
     // the wanted one.
     let (text, total) = (wanted.unwrap_or_default(), names.len());

@@ -1,12 +1,12 @@
 //! The safetensors format.
 
-use super::choose;
 use super::stored::{FileDType, little_endian, read_exactly};
+use super::{FileVersion, choose};
 use crate::tensor::{dtype, raw};
 use crate::{DType, Error, HostTensor, Result, bail, ensure};
 use safetensors::Dtype;
-use safetensors::tensor::{Metadata, TensorView};
-use std::collections::HashSet;
+use safetensors::tensor::{Metadata, TensorInfo, TensorView};
+use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Seek, SeekFrom};
 
 /// The header key that the format reserves for free-form metadata.
@@ -27,8 +27,8 @@ const NATIVE: [(DType, Dtype); dtype::ALL.len()] = [
     (DType::F8E5M2, Dtype::F8_E5M2),
 ];
 
-/// Reads only the header and the requested tensor, since a model's file may be very large.
-pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<HostTensor> {
+/// The offset at which a file's data starts, and its tensors by name.
+fn header(mut file: impl Read + Seek) -> Result<(u64, BTreeMap<String, TensorInfo>)> {
     let len = little_endian(&read_exactly(&mut file, 8, "its header")?) as usize;
     let header = read_exactly(&mut file, len, "its header")?;
     let metadata: Metadata = serde_json::from_slice(&header)
@@ -39,9 +39,17 @@ pub(super) fn read(mut file: impl Read + Seek, name: Option<&str>) -> Result<Hos
         claimed <= held,
         "it is truncated: its data should have {claimed} bytes, and has {held}"
     );
+    Ok((start, metadata.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect()))
+}
 
-    let tensors = metadata.tensors();
-    let info = tensors[choose(tensors.keys().map(String::as_str).collect(), name)?];
+/// Reads only the header and the requested tensor, since a model's file may be very large.
+pub(super) fn read(
+    mut file: impl Read + Seek,
+    version: &FileVersion,
+    name: Option<&str>,
+) -> Result<HostTensor> {
+    let (start, tensors) = &*version.parsed(|| header(&mut file))?;
+    let (_, info) = choose(tensors, name)?;
     let stored = match (NATIVE.iter().find(|pair| pair.1 == info.dtype), info.dtype) {
         (Some(&(dtype, _)), _) => FileDType::Native(dtype),
         (_, Dtype::I16) => FileDType::Signed(2),

@@ -4,6 +4,7 @@
 use super::pickle::{ObjectId, Pickle, PickleObject};
 use crate::tensor::file::choose;
 use crate::{Result, bail, ensure};
+use std::collections::BTreeMap;
 
 /// The deepest nesting of dicts and lists that is searched for tensors. It stops the search in a
 /// dict that contains itself.
@@ -34,41 +35,61 @@ const PLAIN_VALUES: [&str; 12] = [
     "__builtin__.bytearray",
 ];
 
-/// Finds the tensor called `name`, or the only tensor if `name` is `None`. With a name, the search
-/// succeeds even if the checkpoint also holds unreadable Python objects, such as training
-/// arguments.
-pub(super) fn find(pickle: &Pickle, name: Option<&str>) -> Result<ObjectId> {
-    let mut search = TensorFinder { pickle, tensors: vec![], name_bytes: 0, unreadable: None };
-    search.visit(pickle.root, "", 0)?;
-    let is_bare = search.tensors.first().is_some_and(|tensor| tensor.1 == pickle.root);
-    ensure!(!is_bare || name.is_none(), "it holds one tensor without a name; use `load`");
-    let chosen = choose(search.tensors.iter().map(|tensor| &*tensor.0).collect(), name);
-    let chosen = match (chosen, &search.unreadable) {
-        (chosen, None) => chosen?,
-        (Ok(chosen), Some(_)) if name.is_some() => chosen,
-        // The file has one readable tensor, but the caller gave no name, and may mean a tensor
-        // inside the Python object that cannot be read.
-        (Ok(chosen), Some(object)) => {
-            bail!("{object}; use `load_named` to read the tensor {chosen:?} beside it")
+/// A pickle, with the names of the tensors in it.
+pub(super) struct Checkpoint {
+    pub pickle: Pickle,
+    /// The tensors that have each name. There are several if keys contain dots.
+    tensors: BTreeMap<String, Vec<ObjectId>>,
+    /// A description of the first object that is neither a tensor nor plain data.
+    unreadable: Option<String>,
+}
+
+impl Checkpoint {
+    pub fn new(pickle: Pickle) -> Result<Self> {
+        let mut search = TensorFinder {
+            pickle: &pickle,
+            tensors: BTreeMap::new(),
+            name_bytes: 0,
+            unreadable: None,
+        };
+        search.visit(pickle.root, "", 0)?;
+        let TensorFinder { tensors, unreadable, .. } = search;
+        Ok(Self { pickle, tensors, unreadable })
+    }
+
+    /// Finds the tensor called `name`, or the only tensor if `name` is `None`. With a name, the
+    /// search succeeds even if the checkpoint also holds unreadable Python objects, such as
+    /// training arguments.
+    pub fn find(&self, name: Option<&str>) -> Result<ObjectId> {
+        let is_bare = self.tensors.get("").is_some_and(|ids| ids[0] == self.pickle.root);
+        ensure!(!is_bare || name.is_none(), "it holds one tensor without a name; use `load`");
+        let (chosen, ids) = match (choose(&self.tensors, name), &self.unreadable) {
+            (chosen, None) => chosen?,
+            (Ok(chosen), Some(_)) if name.is_some() => chosen,
+            // The file has one readable tensor, but the caller gave no name, and may mean a tensor
+            // inside the Python object that cannot be read.
+            (Ok((chosen, _)), Some(object)) => {
+                bail!("{object}; use `load_named` to read the tensor {chosen:?} beside it")
+            }
+            (Err(_), Some(object)) if self.tensors.is_empty() => {
+                bail!("{object}; save just a tensor or a `state_dict()`")
+            }
+            (Err(error), Some(object)) => bail!("{error}; and {object}"),
+        };
+        match ids[..] {
+            [id] => Ok(id),
+            _ => bail!(
+                "several of its tensors have the name {chosen:?} when their keys are joined with dots"
+            ),
         }
-        (Err(_), Some(object)) if search.tensors.is_empty() => {
-            bail!("{object}; save just a tensor or a `state_dict()`")
-        }
-        (Err(error), Some(object)) => bail!("{error}; and {object}"),
-    };
-    match Vec::from_iter(search.tensors.iter().filter(|tensor| tensor.0 == chosen))[..] {
-        [&(_, id)] => Ok(id),
-        _ => bail!(
-            "several of its tensors have the name {chosen:?} when their keys are joined with dots"
-        ),
     }
 }
 
+/// The search that fills in a [`Checkpoint`].
 struct TensorFinder<'a> {
     pickle: &'a Pickle,
-    tensors: Vec<(String, ObjectId)>,
+    tensors: BTreeMap<String, Vec<ObjectId>>,
     name_bytes: usize,
-    /// A description of the first object that is neither a tensor nor plain data.
     unreadable: Option<String>,
 }
 
@@ -103,7 +124,7 @@ impl TensorFinder<'_> {
                     }
                     function if PLAIN_VALUES.contains(&function) => Ok(()),
                     function if makes_a_tensor(function) => {
-                        self.tensors.push((name.to_owned(), id));
+                        self.tensors.entry(name.to_owned()).or_default().push(id);
                         Ok(())
                     }
                     function => {
