@@ -3,22 +3,23 @@
 
 use super::ir::{IrKernel, KernelKind, MatmulKernel};
 use crate::primitives::MatmulPrecision;
+use std::collections::HashSet;
 
 /// The most matrix products that are merged into one kernel. More would only make its source long.
 const MAX_PARTS: usize = 4;
+/// The most kernels after a matrix product that are searched for another to merge it with. The
+/// limit keeps this pass linear in the number of kernels.
+const MAX_DISTANCE: usize = 64;
 
 /// Merges matrix products that have the same left operand and do not depend on one another.
 pub(super) fn merge(kernels: &mut Vec<IrKernel>) {
     let mut first = 0;
     while first < kernels.len() {
-        let sibling = (first + 1..kernels.len())
-            .filter(|&second| are_siblings(&kernels[first], &kernels[second]))
-            .find_map(|second| Some((second, dependents(&kernels[first..=second])?)));
-        let Some((second, waits)) = sibling else {
+        let Some(waits) = up_to_sibling(&kernels[first..]) else {
             first += 1;
             continue;
         };
-        let mut between: Vec<IrKernel> = kernels.drain(first..=second).collect();
+        let mut between: Vec<IrKernel> = kernels.drain(first..first + waits.len()).collect();
         let (other, mut merged) = (between.pop().expect("the second"), between.remove(0));
         if let (KernelKind::Matmul(matmul), KernelKind::Matmul(other)) =
             (&mut merged.work, other.work)
@@ -45,16 +46,20 @@ fn are_siblings(a: &IrKernel, b: &IrKernel) -> bool {
     a.left == b.left && key(a) == key(b) && a.parts.len() + b.parts.len() <= max_parts
 }
 
-/// For each kernel, whether it depends on the first, directly or indirectly. Returns `None` if the
-/// last kernel does, since the first and last then cannot be merged.
-fn dependents(kernels: &[IrKernel]) -> Option<Vec<bool>> {
-    let (mut waits, mut results) = (vec![true], kernels[0].writes());
-    for kernel in &kernels[1..] {
+/// Finds the first kernel that can be merged with `kernels[0]`. For each kernel up to and including
+/// that one, returns whether it depends on `kernels[0]`, directly or indirectly.
+fn up_to_sibling(kernels: &[IrKernel]) -> Option<Vec<bool>> {
+    let (first, later) = (&kernels[0], &kernels[1..kernels.len().min(1 + MAX_DISTANCE)]);
+    let last = later.iter().rposition(|kernel| are_siblings(first, kernel))?;
+    let (mut waits, mut results) = (vec![true], HashSet::<_>::from_iter(first.writes()));
+    for kernel in &later[..=last] {
         let is_dependent = kernel.reads().iter().any(|buffer| results.contains(buffer));
+        waits.push(is_dependent);
         if is_dependent {
             results.extend(kernel.writes());
+        } else if are_siblings(first, kernel) {
+            return Some(waits);
         }
-        waits.push(is_dependent);
     }
-    (waits.last() == Some(&false)).then_some(waits)
+    None
 }

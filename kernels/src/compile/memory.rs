@@ -4,7 +4,7 @@ use super::ir::{IrBuffer, IrKernel};
 use crate::primitives::{PrimitiveGraph, PrimitiveKind};
 use crate::tensor::{raw, shape};
 use crate::{DType, HostTensor, Result, ensure};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// One block of memory that a compiled program needs when it runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,7 +65,7 @@ pub struct CompiledPlan {
     pub(crate) results: Vec<PlannedTensor>,
     taps: Vec<usize>,
     /// The program nodes whose results are stored in memory.
-    stored: Vec<usize>,
+    stored: HashSet<usize>,
 }
 
 impl CompiledPlan {
@@ -95,17 +95,18 @@ pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledP
         buffers: HashMap::new(),
         results: vec![],
         taps: vec![],
-        stored: vec![],
+        stored: HashSet::new(),
     };
     let add = |plan: &mut CompiledPlan, slot| {
         plan.slots.push(slot);
         plan.slots.len() - 1
     };
     let count = |id: usize| shape::count(&graph.nodes[id].shape);
+    let outputs: HashSet<usize> = graph.outputs.iter().copied().collect();
     for (id, node) in graph.nodes.iter().enumerate() {
         let slot = match node.kind {
             PrimitiveKind::Input(position) => MemorySlot::Input(position, count(id), node.dtype),
-            _ if graph.outputs.contains(&id) => MemorySlot::Output(count(id), node.dtype),
+            _ if outputs.contains(&id) => MemorySlot::Output(count(id), node.dtype),
             _ => continue,
         };
         let slot = add(&mut plan, slot);
@@ -128,7 +129,7 @@ pub(super) fn place(graph: &PrimitiveGraph, kernels: Vec<IrKernel>) -> CompiledP
             let (IrBuffer::Value(id) | IrBuffer::Tap(id)) = buffer;
             let bytes = count(id) * dtype.size();
             if buffer == IrBuffer::Value(id) && graph.nodes[id].is_result {
-                plan.stored.push(graph.nodes[id].origin);
+                plan.stored.insert(graph.nodes[id].origin);
             }
             let slot = match buffer {
                 _ if plan.buffers.contains_key(&buffer) => continue,

@@ -24,10 +24,12 @@ use crate::{HostTensor, Result};
 pub fn job(plan: &CompiledPlan, inputs: &[HostTensor], has_tensor_cores: bool) -> Result<Job> {
     let inputs = MemorySlot::dense_inputs(&plan.slots, inputs)?;
     let (source, calls) = codegen::cuda::generate(plan, has_tensor_cores);
+    let mut result_in = vec![None; plan.slots.len()];
+    plan.results.iter().enumerate().rev().for_each(|(i, result)| result_in[result.slot] = Some(i));
     let buffer = |(at, slot): (usize, &MemorySlot)| {
         if let MemorySlot::Input(position, ..) = *slot {
             Buffer::input(format!("input {position}"), &inputs[position])
-        } else if let Some(i) = plan.results.iter().position(|result| result.slot == at) {
+        } else if let Some(i) = result_in[at] {
             Buffer::output(format!("output {i}"), &plan.results[i].shape, plan.results[i].dtype)
         } else {
             let (count, dtype) = slot.allocation();
