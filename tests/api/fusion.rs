@@ -3,7 +3,7 @@
 
 use crate::{assert_says, case};
 use tensor_parity::prelude::*;
-use tensor_parity::{Fused, Pass};
+use tensor_parity::{Eager, Fused, Pass};
 use tensor_parity_kernels::compile::{self, Passes};
 use tensor_parity_kernels::run::{InstructionSet, Toolchain, cpu};
 
@@ -226,6 +226,82 @@ fn looking_inside_changes_neither_the_kernels_nor_the_results() {
         .map(|plan| plan(case.program(), Passes::default()).unwrap());
     assert_eq!(plain.groups(), tapped.groups());
     assert_eq!(run_on(&case, &plain, |_| {}), run_on(&case, &tapped, |_| {})[..4]);
+}
+
+#[test]
+fn a_sort_has_a_kernel_for_each_doubling_and_its_values_and_indices_share_them() {
+    let kernels = |len: usize| {
+        let case = case(DType::F32, |g| g.randn("x", [len]).sort(0));
+        compile::plan(case.program(), Passes::default()).unwrap().groups().len()
+    };
+    // One kernel sorts runs of 32 elements, and three copy out the indices and the values.
+    assert_eq!([32, 64, 32 << 10].map(kernels), [4, 5, 14]);
+}
+
+/// The budget accepts any order of equal elements, so this compares with the eager outputs.
+#[test]
+fn sorts_are_stable_and_scatters_write_in_order() {
+    let case = case(DType::F32, |g| {
+        let values = [f64::NAN, -0.0, 0.0, 1.5, -1.5, f64::INFINITY, f64::NEG_INFINITY];
+        let picks = g.sample("picks", [3000], Fill::indices(values.len()));
+        let x = g.sample("values", [values.len()], Fill::values(values)).index_select(picks, 0);
+        let (start, src) = (g.randn("start", [values.len()]), g.randn("src", [3000]));
+        let scattered = [start.scatter(picks, src, 0), start.scatter_add(picks, src, 0)];
+        [[x.sort(0).1, x.topk(1100, 0).1], scattered].concat()
+    });
+    let expected = case.outputs_of(&Eager).unwrap();
+    for fused in [Fused::cpu(), Fused::gpu_emulated()] {
+        assert!(case.outputs_of(&fused).unwrap() == expected, "{fused:?}");
+    }
+}
+
+#[test]
+fn a_scatter_with_one_index_in_a_row_is_fused() {
+    let count = kernels(|g| {
+        let (x, ids) = (xwb(g).0, g.sample("ids", [9, 1], Fill::indices(40)));
+        vec![x.exp().scatter_add(ids, g.randn("src", [9, 1]), 1) * 0.5]
+    });
+    assert_eq!(count, 1);
+}
+
+/// Asserts that the product of some `Q8_K` activations and `Q4_K` weights passes on the CPU.
+/// Returns whether it reads the weights' blocks, and whether it multiplies integers.
+#[track_caller]
+fn quantised_path(product: fn(Expr, Expr) -> Expr) -> [bool; 2] {
+    let case = case(DType::F32, |g| {
+        let x = g.randn("x", [4, 512]).fake_quant(Quant::Q8_K);
+        product(x, g.quantized("w", [6, 512], Quant::Q4_K))
+    });
+    assert_says(&case.run(&Fused::cpu(), &rule!()), Verdict::Pass, &[]);
+    let plan = compile::plan(case.program(), Passes::default().for_cpu()).unwrap();
+    let toolchain = tensor_parity::__suite::toolchain().unwrap();
+    let source = cpu::Executable::new(&plan, toolchain).unwrap().sources().concat();
+    ["KERNEL(blocks)", "KERNEL(dot)"].map(|function| source.contains(function))
+}
+
+fn nt(a: Expr, b: Expr) -> Expr {
+    a.matmul(b.transpose(-1, -2))
+}
+
+#[test]
+fn views_that_keep_blocks_whole_keep_the_quantised_product() {
+    let plain = quantised_path(nt);
+    assert!(plain[0]);
+    assert_eq!(quantised_path(|x, w| nt(x.reshape([2, 2, 512]), w)), plain);
+    assert_eq!(quantised_path(|x, w| nt(x.reshape([2, 2, 512]).transpose(0, 1), w)), plain);
+    assert_eq!(quantised_path(|x, w| nt(x.reshape([8, 256]), w.reshape([12, 256]))), plain);
+    assert_eq!(quantised_path(|x, w| nt(x.narrow(0, 3, 1), w.narrow(0, 2, 3))), plain);
+    assert_eq!(quantised_path(|x, w| nt(x.narrow(1, 0, 256), w.narrow(1, 256, 256))), plain);
+    assert_eq!(quantised_path(|x, w| nt(w.unsqueeze(0), x.narrow(0, 1, 1))), plain);
+}
+
+#[test]
+fn views_that_split_blocks_give_up_the_quantised_product() {
+    let path = quantised_path;
+    assert_eq!(path(|x, w| nt(x.narrow(1, 128, 256), w.narrow(1, 0, 256))), [true, false]);
+    assert_eq!(path(|x, w| nt(x.transpose(0, 1).reshape([4, 512]), w)), [true, false]);
+    assert_eq!(path(|x, w| nt(x.narrow(1, 0, 256), w.narrow(1, 128, 256))), [false; 2]);
+    assert_eq!(path(|x, w| nt(x.narrow(1, 0, 128), w.narrow(1, 0, 128))), [false; 2]);
 }
 
 #[parity_test]

@@ -25,6 +25,34 @@ fn sorting(g: &Graph) -> Vec<Expr> {
     vec![top, ids.to_dtype(DType::I32), sorted, order, x.gather(ids, -1).softmax(-1)]
 }
 
+/// The lengths lie around the ends of the runs that the fused variants merge.
+#[parity_test(dtypes(f16, f64))]
+fn merged_runs(g: &Graph, #[values(2, 32, 33, 96, 129, 2100)] n: usize) -> Vec<Expr> {
+    let x = g.randn("x", [2, n]);
+    let results = [x.sort(-1), x.topk(n.div_ceil(3), -1), x.transpose(0, 1).topk(1, 0)];
+    results.into_iter().flat_map(<[_; 2]>::from).collect()
+}
+
+#[parity_test]
+fn the_top_of_a_vocabulary(g: &Graph) -> (Expr, Expr) {
+    g.randn("logits", [1, 128_000]).softmax(-1).topk(50, -1)
+}
+
+/// The fused variants divide these results into several tiles of rows and of columns.
+#[parity_test(dtypes(bf16, f32))]
+fn large_scatters(g: &Graph, #[values(1, 2, 130)] count: usize) -> Vec<Expr> {
+    let (line, table) = (g.randn("line", [2, 2500]), g.randn("table", [70, 300]));
+    let ids = g.sample("ids", [2, count], Fill::indices(2500).set([1, 0], 2499.0));
+    let (src, rows) = (g.randn("src", [2, count]), g.sample("rows", [count], Fill::indices(70)));
+    let embedded = table.index_select(rows, 0);
+    vec![
+        line.scatter(ids, src, 1),
+        line.scatter_add(ids, src, 1),
+        line.gt(0).scatter(ids, 1, 1),
+        embedded.grads(&[table], g.randn("dy", [count, 300]))[0],
+    ]
+}
+
 #[parity_test(dtypes(bf16, f32))]
 fn unsorted(g: &Graph) -> (Expr, Expr) {
     (g.randn("x", [3, 37]) * 0.3).topk_unsorted(4, -1)

@@ -32,8 +32,6 @@ mod k_formats {
         times_each(g, |w| x.matmul(w.transpose(0, 1)))
     }
 
-    /// The transpose of a single row is a reshape, so with one row the product is computed in
-    /// floats.
     #[parity_test(variants(fused_cpu))]
     fn on_the_left(g: &Graph, #[values(1, 3)] rows: usize) -> Vec<Expr> {
         let x = g.randn("x", [rows, 512]).fake_quant(Quant::Q8_K);

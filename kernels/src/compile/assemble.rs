@@ -4,10 +4,10 @@
 use super::group::{FusionGroup, PrimitiveElement};
 use super::ir::{
     AttentionKernel, BufferAccess, IrBuffer, IrInstruction, IrKernel, IrValue, KernelBody,
-    KernelKind, LoopKernel, MatmulKernel, MatmulPart,
+    KernelKind, LoopKernel, MatmulKernel, MatmulPart, ScatterKernel, SortKernel,
 };
 use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
-use crate::primitives::{LogitFormula, PrimitiveGraph, PrimitiveKind};
+use crate::primitives::{LogitFormula, PrimitiveGraph, PrimitiveKind, SortPass};
 use crate::tensor::shape;
 use std::collections::HashMap;
 
@@ -27,12 +27,15 @@ pub(super) fn kernel(
         values: HashMap::new(),
     };
     let root = assembler.value(&group.root);
-    let store = BufferAccess { offset: assembler.flat_position(), ..access(graph, &group.root) };
-    assembler.body.stores.push((store, root));
+    assembler.body.stores.push((assembler.result(), root));
     let work = match (group.product, &graph.nodes[group.root.node].kind) {
         (Some(product), _) => KernelKind::Matmul(assembler.matmul(product)),
         (None, &PrimitiveKind::Attention(logits)) => {
             KernelKind::Attention(Box::new(assembler.attention(logits)))
+        }
+        (None, &PrimitiveKind::Sort(pass)) => KernelKind::Sort(assembler.sort(pass)),
+        (None, &PrimitiveKind::Scatter { adds }) => {
+            KernelKind::Scatter(Box::new(assembler.scatter(adds)))
         }
         (None, _) => {
             let (shape, line) = (group.shape.clone(), group.line);
@@ -67,14 +70,14 @@ struct Assembler<'a> {
 }
 
 impl Assembler<'_> {
-    /// The row-major offset of the element that the kernel stores. It is built directly from the
-    /// loop variables, which gives a simpler expression than going through that element's
-    /// coordinates.
-    fn flat_position(&self) -> IndexExpr {
+    /// The store of the kernel's result. Its offset is built directly from the loop variables,
+    /// which gives a simpler expression than going through the stored element's coordinates.
+    fn result(&self) -> BufferAccess {
         let count = shape::count(&self.graph.nodes[self.group.root.node].shape);
         let added = usize::from(shape::count(&self.group.shape) != count);
         let shape = &self.group.shape[..self.group.shape.len() - added];
-        IndexExpr::ravel(&IndexExpr::axes(shape), shape)
+        let offset = IndexExpr::ravel(&IndexExpr::axes(shape), shape);
+        BufferAccess { offset, ..access(self.graph, &self.group.root) }
     }
 
     /// Follows this kernel's views and reshapes back to the element that they read. It stops at a
@@ -94,8 +97,8 @@ impl Assembler<'_> {
         element
     }
 
-    /// The load of an operand of a matmul or of attention. Any views of the operand, such as a
-    /// transpose, are folded into the load's offset.
+    /// The load of an operand of a matmul, attention, a sort or a scatter. Any views of the
+    /// operand, such as a transpose, are folded into the load's offset.
     fn operand_load(&self, operand: &PrimitiveElement) -> BufferAccess {
         access(self.graph, &self.behind_views(operand.clone(), &|_| false))
     }
@@ -140,7 +143,10 @@ impl Assembler<'_> {
             PrimitiveKind::Map(function) => IrInstruction::Apply(function, operands()),
             PrimitiveKind::Reduce(function, _) => IrInstruction::Reduce(function, operands()[0]),
             PrimitiveKind::Scan(_) => IrInstruction::Scan(operands()[0]),
-            PrimitiveKind::Matmul(_) | PrimitiveKind::Attention(_) => IrInstruction::Product,
+            PrimitiveKind::Matmul(_)
+            | PrimitiveKind::Attention(_)
+            | PrimitiveKind::Sort(_)
+            | PrimitiveKind::Scatter { .. } => IrInstruction::Product,
         };
         self.emit(IrValue { instruction, register: self.graph.working(element.node) })
     }
@@ -150,6 +156,19 @@ impl Assembler<'_> {
             self.body.values.push(value.clone());
             self.body.values.len() - 1
         })
+    }
+
+    fn sort(&self, pass: SortPass) -> SortKernel {
+        let source = self.operand_load(&self.group.operands(self.graph, &self.group.root)[0]);
+        SortKernel { lines: self.group.shape[0], pass, source, result: self.result() }
+    }
+
+    fn scatter(&self, adds: bool) -> ScatterKernel {
+        let operands = self.group.operands(self.graph, &self.group.root);
+        let [start, ids, src] = [0, 1, 2].map(|slot| self.operand_load(&operands[slot]));
+        let [batch, targets, columns] = [0, 1, 2].map(|axis| self.group.shape[axis]);
+        let (updates, result) = (self.graph.nodes[operands[1].node].shape[1], self.result());
+        ScatterKernel { batch, targets, updates, columns, adds, start, ids, src, result }
     }
 
     /// Builds an attention kernel, with the instructions emitted so far as its epilogue.

@@ -39,7 +39,8 @@ enum KernelRegion {
     Epilogue,
     /// The computation of the input of a reduction or scan.
     Prologue,
-    /// An operand of a matrix product or of attention. It must be a stored tensor or a view of one.
+    /// An operand of a matrix product, attention, a sort or a scatter. It must be a stored tensor
+    /// or a view of one.
     Operand,
 }
 
@@ -69,13 +70,14 @@ pub(super) struct FusionGroup {
 /// Partitions the graph into groups of operations, each of which becomes one kernel. A group comes
 /// after the groups whose results it loads.
 pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> {
-    let must_store = must_store(graph, passes);
+    let outputs = BTreeSet::from_iter(graph.outputs.iter().copied());
+    let must_store = must_store(graph, &outputs, passes);
 
     let mut uses_of = vec![BTreeSet::<ElementUse>::new(); graph.nodes.len()];
     let mut groups: Vec<FusionGroup> = vec![];
     for (id, node) in graph.nodes.iter().enumerate().rev() {
         let mut uses: Vec<_> = std::mem::take(&mut uses_of[id]).into_iter().collect();
-        let is_output = graph.outputs.contains(&id);
+        let is_output = outputs.contains(&id);
         let is_unused = uses.is_empty() && !is_output;
         if matches!(node.kind, PrimitiveKind::Input(_)) || is_unused || node.shape.contains(&0) {
             continue;
@@ -92,7 +94,10 @@ pub(super) fn group(graph: &PrimitiveGraph, passes: Passes) -> Vec<FusionGroup> 
             group.members.insert(id);
             group.values += usize::from(!node.kind.is_view());
             let region = match node.kind {
-                PrimitiveKind::Matmul(_) | PrimitiveKind::Attention(_) => KernelRegion::Operand,
+                PrimitiveKind::Matmul(_)
+                | PrimitiveKind::Attention(_)
+                | PrimitiveKind::Sort(_)
+                | PrimitiveKind::Scatter { .. } => KernelRegion::Operand,
                 PrimitiveKind::Reduce(..) | PrimitiveKind::Scan(_) => KernelRegion::Prologue,
                 _ => region,
             };
@@ -126,7 +131,10 @@ fn try_fuse(
         && uses.iter().all(|usage| usage.0 == *at)
         && groups[*at].values < MAX_VALUES;
     match node.kind {
-        PrimitiveKind::Input(_) | PrimitiveKind::Attention(_) => false,
+        PrimitiveKind::Input(_)
+        | PrimitiveKind::Attention(_)
+        | PrimitiveKind::Sort(_)
+        | PrimitiveKind::Scatter { .. } => false,
         PrimitiveKind::View { .. } | PrimitiveKind::Reshape => {
             let complexity = |element: &PrimitiveElement| {
                 let guards = element.guards.iter().map(|guard| &guard.index);
@@ -270,6 +278,7 @@ impl FusionGroup {
                 matrices(&[[Row, Depth], [Column, Depth], [Column, Depth], [Row, Column]])
             }
             PrimitiveKind::Matmul(_) => matrices(&[[Row, Depth], [Depth, Column]]),
+            PrimitiveKind::Sort(_) | PrimitiveKind::Scatter { .. } => matrices(&[[Row, Column]; 3]),
         }
     }
 }
@@ -286,7 +295,7 @@ impl PrimitiveElement {
 /// That is true of those marked `must_store`, of the index tensors of gathers, and of the last
 /// value in each matmul's epilogue. Fusion works backwards from the outputs, and would otherwise
 /// put that epilogue into the following kernel.
-fn must_store(graph: &PrimitiveGraph, passes: Passes) -> Vec<bool> {
+fn must_store(graph: &PrimitiveGraph, outputs: &BTreeSet<usize>, passes: Passes) -> Vec<bool> {
     let mut must_store: Vec<bool> = graph.nodes.iter().map(|node| node.must_store).collect();
     let mut readers = vec![BTreeSet::new(); graph.nodes.len()];
     for (id, node) in graph.nodes.iter().enumerate() {
@@ -309,7 +318,7 @@ fn must_store(graph: &PrimitiveGraph, passes: Passes) -> Vec<bool> {
             if pending.is_empty() && node.is_result {
                 end = id;
             }
-            if graph.outputs.contains(&id) {
+            if outputs.contains(&id) {
                 break;
             }
             pending.extend(&readers[id]);

@@ -2,7 +2,7 @@
 
 use crate::DType;
 use crate::primitives::index::{BoundsGuard, IndexExpr, IndexFactor, LoopVar, Substitution};
-use crate::primitives::{LogitFormula, MatmulPrecision, ScalarFunction};
+use crate::primitives::{LogitFormula, MatmulPrecision, ScalarFunction, SortPass};
 
 /// A tensor in memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -128,11 +128,44 @@ pub(crate) struct AttentionKernel {
     pub epilogue: KernelBody,
 }
 
+/// One pass of a merge sort over each of `lines` rows.
+#[derive(Clone, Debug)]
+pub(crate) struct SortKernel {
+    pub lines: usize,
+    pub pass: SortPass,
+    /// The elements to sort, indexed by the loop variables `Row` and `Column`. In a pass that
+    /// merges, the whole buffer of the pass before it.
+    pub source: BufferAccess,
+    /// The whole buffer that gets this pass's records.
+    pub result: BufferAccess,
+}
+
+/// A batch of matrices of `targets` rows, each changed by `updates` rows of `src`. The operands are
+/// indexed by the loop variables `Batch`, `Row` and `Column`.
+#[derive(Clone, Debug)]
+pub(crate) struct ScatterKernel {
+    pub batch: usize,
+    pub targets: usize,
+    pub updates: usize,
+    pub columns: usize,
+    /// Whether an update is added to its target. Otherwise it replaces the target.
+    pub adds: bool,
+    /// The values before any update.
+    pub start: BufferAccess,
+    /// The row that each element of `src` goes to.
+    pub ids: BufferAccess,
+    pub src: BufferAccess,
+    /// The whole buffer of the result, which is f32 or f64.
+    pub result: BufferAccess,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum KernelKind {
     Attention(Box<AttentionKernel>),
     Loops(LoopKernel),
     Matmul(MatmulKernel),
+    Scatter(Box<ScatterKernel>),
+    Sort(SortKernel),
 }
 
 #[derive(Clone, Debug)]
@@ -232,6 +265,7 @@ impl IrKernel {
             KernelKind::Loops(loops) => vec![&loops.body],
             KernelKind::Attention(attention) => vec![&attention.epilogue],
             KernelKind::Matmul(matmul) => matmul.parts.iter().map(|part| &part.epilogue).collect(),
+            KernelKind::Scatter(_) | KernelKind::Sort(_) => vec![],
         }
     }
 
@@ -242,6 +276,7 @@ impl IrKernel {
             KernelKind::Matmul(matmul) => {
                 matmul.parts.iter_mut().map(|part| &mut part.epilogue).collect()
             }
+            KernelKind::Scatter(_) | KernelKind::Sort(_) => vec![],
         }
     }
 
@@ -255,13 +290,22 @@ impl IrKernel {
             KernelKind::Matmul(MatmulKernel { left, parts, .. }) => {
                 [left].into_iter().chain(parts.iter().map(|part| &part.right)).collect()
             }
+            KernelKind::Scatter(scatter) => vec![&scatter.start, &scatter.ids, &scatter.src],
+            KernelKind::Sort(sort) => vec![&sort.source],
         };
         loads.extend(self.bodies().into_iter().flat_map(KernelBody::loads));
         loads
     }
 
     pub fn stores(&self) -> Vec<&BufferAccess> {
-        self.bodies().into_iter().flat_map(|body| &body.stores).map(|(access, _)| access).collect()
+        match &self.work {
+            KernelKind::Scatter(scatter) => vec![&scatter.result],
+            KernelKind::Sort(sort) => vec![&sort.result],
+            _ => {
+                let stores = self.bodies().into_iter().flat_map(|body| &body.stores);
+                stores.map(|(access, _)| access).collect()
+            }
+        }
     }
 
     /// The distinct buffers that the kernel reads, with their dtypes. This includes the index

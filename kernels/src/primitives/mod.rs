@@ -7,9 +7,11 @@
 mod function;
 pub(crate) mod index;
 mod passes;
+mod sort;
 
 pub(crate) use function::{LogitFormula, MatmulPrecision, ScalarFunction};
 pub use passes::{Pass, Passes};
+pub(crate) use sort::SortPass;
 
 use crate::DType;
 use crate::tensor::quant::Quant;
@@ -48,6 +50,14 @@ pub(crate) enum PrimitiveKind {
     /// the result. A float mask is added to the logits. A `bool` mask hides the logits where it is
     /// false.
     Attention(LogitFormula),
+    /// One pass of a merge sort of each row of a matrix. The operand of the first pass has the
+    /// elements to sort, and that of each later pass is the pass before it.
+    Sort(SortPass),
+    /// With operands `x, ids, src` of three axes each: `x`, in which `src[b][i][j]` replaces or is
+    /// added to the element `[b][ids[b][i][j]][j]`, in the order of `i`. Its dtype is f32 or f64.
+    Scatter {
+        adds: bool,
+    },
 }
 
 impl PrimitiveKind {
@@ -91,6 +101,8 @@ pub(crate) struct PrimitiveGraph {
     /// The primitives whose values have been rounded to GGML's `Q8_K` format along their last axis.
     /// A matmul of such values with quantised weights can use integer dot products.
     pub q8_k: HashSet<usize>,
+    /// The primitive of each sort pass, by the primitive that is sorted and the sorted axis.
+    pub sort_passes: HashMap<(usize, usize, SortPass), usize>,
 }
 
 impl PrimitiveGraph {
@@ -251,17 +263,6 @@ impl PrimitiveGraph {
         let index =
             axes.into_iter().zip(&from).map(|(i, &size)| if size == 1 { 0.into() } else { i });
         self.view(x, to, index.collect(), vec![])
-    }
-
-    /// Repeats `x` `size` times along a new axis, inserted at position `axis`. Unless `x` is a
-    /// view, it is stored, so that it is not recomputed for each repeat.
-    pub fn repeated(&mut self, x: usize, axis: usize, size: usize) -> usize {
-        self.nodes[x].must_store |= !matches!(self.nodes[x].kind, PrimitiveKind::View { .. });
-        let mut to = self.shape(x);
-        to.insert(axis, size);
-        let mut index = IndexExpr::axes(&to);
-        index.remove(axis);
-        self.view(x, &to, index, vec![])
     }
 
     /// Reduces `axis` with `Add`, `Max` or `Min`. The axis is kept, with size 1.

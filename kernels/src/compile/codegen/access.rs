@@ -3,6 +3,7 @@
 use super::renderer::{Dialect, Renderer};
 use crate::compile::ir::BufferAccess;
 use crate::primitives::index::{BoundsGuard, LoopVar};
+use crate::tensor::dtype;
 
 /// How the lanes of a vector lie in memory.
 enum AccessPattern {
@@ -102,6 +103,16 @@ impl Renderer {
     /// f64).
     pub fn load(&mut self, from: &BufferAccess) -> String {
         format!("widen_{}({})", from.dtype, self.load_raw(from))
+    }
+
+    /// Emits the function `KERNEL(name)`, which loads the one element at the loop variables in
+    /// `parameters`, and converts it to f32 or f64.
+    pub fn element_function(&mut self, name: &str, parameters: &str, from: &BufferAccess) {
+        let working = dtype::working(from.dtype);
+        self.block(format!("INLINE {working}_t KERNEL({name})(PARAMETERS, {parameters})"), |out| {
+            let loaded = out.load(from);
+            out.line(format!("return {loaded}[0];"));
+        });
     }
 
     pub fn store(&mut self, to: &BufferAccess, value: usize) {

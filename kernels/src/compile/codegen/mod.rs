@@ -5,7 +5,8 @@
 //! kernel's body is the same in both, and only the loops around it differ.
 //!
 //! Matmul and attention kernels also have a driver: a fixed header with the tiled loops, which
-//! calls generated functions to load operands and to run the epilogue.
+//! calls generated functions to load operands and to run the epilogue. Sorts and scatters work on
+//! single elements, so both dialects share their drivers.
 
 mod access;
 mod attention;
@@ -15,6 +16,8 @@ mod frame;
 mod loops;
 mod matmul;
 mod renderer;
+mod scatter;
+mod sort;
 mod stages;
 
 use std::collections::HashMap;

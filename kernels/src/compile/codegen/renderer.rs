@@ -1,7 +1,7 @@
 //! Builds the source text of one kernel, including its index expressions and arithmetic.
 
 use crate::DType;
-use crate::compile::ir::{IrBuffer, IrInstruction, IrKernel, KernelBody};
+use crate::compile::ir::{BufferAccess, IrBuffer, IrInstruction, IrKernel, KernelBody};
 use crate::primitives::ScalarFunction;
 use crate::primitives::index::{BoundsGuard, IndexExpr, IndexFactor, LoopVar};
 use std::fmt::Display;
@@ -65,8 +65,15 @@ impl Renderer {
         self.macros.push((name, value.to_string()));
     }
 
-    /// Defines the macros by which the fixed matmul and attention headers name the type that they
-    /// compute in (`register`, f32 or f64), its vectors and its functions.
+    /// Defines the macro `name` as a pointer to a buffer that a fixed header indexes by itself.
+    /// `whole` has to reach all of that buffer.
+    pub fn define_buffer(&mut self, name: &'static str, whole: &BufferAccess) {
+        self.max_index = self.max_index.max(whole.offset.max_value());
+        self.define(name, self.pointer(whole.buffer));
+    }
+
+    /// Defines the macros by which the fixed headers name the type that they compute in
+    /// (`register`, f32 or f64), its vectors and its functions.
     pub fn define_working_type(&mut self, register: DType) {
         self.define("REAL(name)", format!("name##_{register}"));
         self.define("SCALAR", format!("{register}_t"));

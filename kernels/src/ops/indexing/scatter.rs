@@ -1,6 +1,6 @@
 //! `scatter`: overwrites the elements at positions given by indices.
 
-use super::{GatheredElements, check_ids, distance, gathered, offsets, reachable_offsets};
+use super::{GatheredElements, check_ids, distance, offsets, reachable_offsets};
 use crate::ops::prelude::*;
 use crate::rounding::TieBranch;
 use crate::rounding::jumps::with_jumps;
@@ -105,23 +105,8 @@ impl Operation for Scatter {
         Some(operands[0].origin.lower_bound?.min(operands[2].origin.lower_bound?))
     }
 
-    /// Each element of the result searches the indices for the last one that writes to it.
-    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        let &[x, ids, src] = operands else { unreachable!("it has three operands") };
-        let axis = self.axis;
-        if g.nodes[ids].shape[axis] == 0 {
-            return Ok(x);
-        }
-        let write_mask = self.write_mask(g, ids, &to.shape);
-        let writer = g.leaf(PrimitiveKind::Position(axis + 1), write_mask);
-        let none = g.constant(-1.0, write_mask);
-        let writers = g.map(ScalarFunction::Select, &[write_mask, writer, none]);
-        let last = g.reduce(ScalarFunction::Max, writers, axis + 1);
-        let last = g.push(PrimitiveKind::Reshape, &[last], &to.shape, DType::I64);
-        let written = gathered(g, src, last, axis);
-        let is_untouched = g.map_with(ScalarFunction::Lt, last, 0.0);
-        let is_untouched = g.convert(is_untouched, g.working(x));
-        Ok(g.map(ScalarFunction::Select, &[is_untouched, x, written]))
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
+        Ok(self.in_primitives(g, operands, false))
     }
 
     fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {
@@ -131,12 +116,39 @@ impl Operation for Scatter {
 }
 
 impl Scatter {
-    /// Adds a primitive that tells, for each element of the result and each index, whether the
-    /// index points at the element. The indices lie along a new axis after `self.axis`.
-    pub(super) fn write_mask(&self, g: &mut PrimitiveGraph, ids: usize, to: &[usize]) -> usize {
-        let ids = g.repeated(ids, self.axis, to[self.axis]);
-        let position = g.leaf(PrimitiveKind::Position(self.axis), ids);
-        g.map(ScalarFunction::Eq, &[ids, position])
+    /// Adds the primitives of a scatter, which accumulates if `adds` is true.
+    pub(super) fn in_primitives(
+        self,
+        g: &mut PrimitiveGraph,
+        operands: &[usize],
+        adds: bool,
+    ) -> usize {
+        let &[x, ids, src] = operands else { unreachable!("it has three operands") };
+        let (to, working) = (g.shape(x), g.working(x));
+        match g.nodes[ids].shape[self.axis] {
+            0 => x,
+            // Each element has one index to compare its position with. That is elementwise work,
+            // which fuses with its neighbours, as in the gradient of cross-entropy.
+            1 => {
+                let position = g.push(PrimitiveKind::Position(self.axis), &[], &to, DType::F64);
+                let is_target = g.map(ScalarFunction::Eq, &[ids, position]);
+                let is_target = g.convert(is_target, working);
+                let updated = if adds { g.map(ScalarFunction::Add, &[x, src]) } else { src };
+                g.map(ScalarFunction::Select, &[is_target, updated, x])
+            }
+            _ => {
+                let operands = [x, ids, src].map(|operand| {
+                    let (outer, len, inner) = shape::around(&g.nodes[operand].shape, self.axis);
+                    g.reshape(operand, &[outer, len, inner])
+                });
+                let kind = PrimitiveKind::Scatter { adds };
+                let scattered = g.push(kind, &operands, &g.shape(operands[0]), working);
+                let scattered = g.reshape(scattered, &to);
+                // The result is a step of its own, so that only the finished sums are rounded to
+                // the operation's dtype.
+                g.map_with(ScalarFunction::Mul, scattered, 1.0)
+            }
+        }
     }
 }
 

@@ -80,21 +80,8 @@ impl Operation for ScatterAdd {
         operands[2].nonneg_bound().and(operands[0].nonneg_bound())
     }
 
-    /// Each element of the result sums its own terms, so that the order of the additions is fixed.
-    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], to: &TensorType) -> Result<usize> {
-        let &[x, ids, src] = operands else { unreachable!("it has three operands") };
-        let axis = self.axis;
-        if g.nodes[ids].shape[axis] == 0 {
-            return Ok(x);
-        }
-        let write_mask = self.scatter().write_mask(g, ids, &to.shape);
-        let write_mask = g.convert(write_mask, g.working(x));
-        let terms = g.repeated(src, axis, to.shape[axis]);
-        let zero = g.constant(0.0, terms);
-        let terms = g.map(ScalarFunction::Select, &[write_mask, terms, zero]);
-        let sum = g.reduce(ScalarFunction::Add, terms, axis + 1);
-        let sum = g.reshape(sum, &to.shape);
-        Ok(g.map(ScalarFunction::Add, &[x, sum]))
+    fn lower(&self, g: &mut PrimitiveGraph, operands: &[usize], _: &TensorType) -> Result<usize> {
+        Ok(self.scatter().in_primitives(g, operands, true))
     }
 
     fn gradient(&self, step: &GradientStep<'_>) -> Option<Expr> {

@@ -65,34 +65,8 @@ impl SortOrder {
         flat / inner % len
     }
 
-    /// Adds the primitives that compute a sort's indices, by comparing all pairs. An element's
-    /// sorted position (its rank) is the number of elements that sort before it. Each position of
-    /// the result then finds the element that belongs there.
+    /// Adds the primitives that compute the indices of a sort whose result has the shape `to`.
     fn lower_indices(self, g: &mut PrimitiveGraph, x: usize, to: &[usize]) -> usize {
-        let (from, axis) = (g.shape(x), self.axis);
-        let (this, other) = (g.repeated(x, axis + 1, from[axis]), g.repeated(x, axis, from[axis]));
-        let (low, high) = if self.descending { (this, other) } else { (other, this) };
-        // Non-zero where `a <= b`, with NaN as the largest value.
-        let at_most = |g: &mut PrimitiveGraph, a, b| {
-            let is_below = g.map(ScalarFunction::Le, &[a, b]);
-            let is_nan = g.map(ScalarFunction::Ne, &[b, b]);
-            g.map(ScalarFunction::Add, &[is_below, is_nan])
-        };
-        let (is_no_later, is_no_earlier) = (at_most(g, low, high), at_most(g, high, low));
-        let is_earlier = g.map_with(ScalarFunction::Eq, is_no_earlier, 0.0);
-        let positions = [axis + 1, axis].map(|axis| g.leaf(PrimitiveKind::Position(axis), this));
-        let stands_first = g.map(ScalarFunction::Lt, &positions);
-        let is_before = g.map(ScalarFunction::Select, &[stands_first, is_no_later, is_earlier]);
-        let ranks = g.reduce(ScalarFunction::Add, is_before, axis + 1);
-        let ranks = g.reshape(ranks, &from);
-
-        let ranks = g.repeated(ranks, axis, to[axis]);
-        let [rank, position] =
-            [axis, axis + 1].map(|axis| g.leaf(PrimitiveKind::Position(axis), ranks));
-        let has_rank = g.map(ScalarFunction::Eq, &[ranks, rank]);
-        let found = g.map(ScalarFunction::Mul, &[has_rank, position]);
-        let ids = g.reduce(ScalarFunction::Add, found, axis + 1);
-        let ids = g.convert(ids, DType::I64);
-        g.push(PrimitiveKind::Reshape, &[ids], to, DType::I64)
+        g.argsort(x, self.axis, to[self.axis], self.descending)
     }
 }

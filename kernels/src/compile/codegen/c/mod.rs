@@ -6,7 +6,7 @@ mod tiling;
 
 use super::loops::{AxisSplit, LaneLayout, LoopSchedule};
 use super::renderer::{Dialect, Renderer, list};
-use super::{GeneratedSource, attention};
+use super::{GeneratedSource, attention, scatter, sort};
 use crate::compile::CompiledPlan;
 use crate::compile::ir::{AttentionKernel, IrBuffer, KernelKind, LoopKernel};
 use crate::primitives::MatmulPrecision;
@@ -66,6 +66,15 @@ pub(crate) fn generate(
         let size = match &kernel.work {
             KernelKind::Loops(loops) => render_loops(&mut out, loops, target),
             KernelKind::Attention(attention) => render_attention(&mut out, attention, target),
+            KernelKind::Scatter(work) => {
+                let items = scatter::item_function(&mut out, work);
+                let elements = work.batch * (work.targets + work.updates) * work.columns;
+                render_items(&mut out, items, 4 * elements)
+            }
+            KernelKind::Sort(work) => {
+                let items = sort::item_function(&mut out, work);
+                render_items(&mut out, items, 20 * work.lines * work.pass.records())
+            }
             KernelKind::Matmul(matmul) => match matmul.precision {
                 MatmulPrecision::Blocks { quant, .. } => {
                     blocks::render(&mut out, matmul, quant, integers)
@@ -102,6 +111,18 @@ fn prelude(lanes: usize) -> String {
     format!("#define LANES {lanes}\n\n{}", headers.join("\n"))
 }
 
+/// Emits the function that runs the work items `first..end`. `item` emits the code for one of them.
+fn for_each_item(out: &mut Renderer, item: impl FnOnce(&mut Renderer)) {
+    let head = "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)";
+    out.block(head, |out| out.block("for (index_t item = first; item < end; item++)", item));
+}
+
+/// Completes a kernel whose driver defines the function `KERNEL(item)`.
+fn render_items(out: &mut Renderer, items: usize, cost: usize) -> CpuWorkSize {
+    for_each_item(out, |out| out.line("KERNEL(item)(ARGUMENTS, item);"));
+    CpuWorkSize { items, scratch_bytes: 0, cost }
+}
+
 fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> CpuWorkSize {
     /// The most vectors in a work item, the unit of work that threads divide among themselves,
     /// unless a single reduction is longer.
@@ -117,10 +138,7 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> Cp
     };
     let layout = LaneLayout { workers: 1, steps, max_kept: KEPT_BYTES / target.vector_bytes };
     let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
-    let head = "INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)";
-    out.block(head, |out| {
-        out.block("for (index_t item = first; item < end; item++)", |out| schedule.render(out));
-    });
+    for_each_item(out, |out| schedule.render(out));
     let vectors = schedule.items * steps * if split.is_along_line { 1 } else { depth };
     let cost = vectors * (4 + 2 * loops.body.values.len());
     CpuWorkSize { items: schedule.items, scratch_bytes: 0, cost }

@@ -4,7 +4,7 @@
 use super::loops::{AxisSplit, LaneLayout, LoopSchedule};
 use super::matmul::{self, MatmulTile, OperandSink};
 use super::renderer::{Dialect, Renderer};
-use super::{GeneratedSource, attention};
+use super::{GeneratedSource, attention, scatter, sort};
 use crate::DType;
 use crate::compile::CompiledPlan;
 use crate::compile::ir::{
@@ -23,6 +23,9 @@ const MAX_WORKERS: usize = 512;
 const MAX_KEPT: usize = 64;
 /// With fewer blocks than this, a large GPU has idle multiprocessors.
 const FULL_GRID: usize = 128;
+
+const ENTRY: &str =
+    r#"extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS)"#;
 
 /// How to launch one generated CUDA kernel.
 pub(crate) struct CudaKernelCall {
@@ -58,6 +61,10 @@ pub(crate) fn generate(
         let size = match &kernel.work {
             KernelKind::Loops(loops) => render_loops(&mut out, loops),
             KernelKind::Attention(attention) => render_attention(&mut out, attention),
+            KernelKind::Scatter(work) => {
+                render_items(&mut out, |out| scatter::item_function(out, work))
+            }
+            KernelKind::Sort(work) => render_items(&mut out, |out| sort::item_function(out, work)),
             KernelKind::Matmul(matmul) if has_tensor_cores && suits_tensor_cores(matmul) => {
                 render_mma(&mut out, matmul)
             }
@@ -115,13 +122,29 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
     // they get a block to themselves.
     let threads = if workers > 32 { workers } else { 128 };
     out.define("WORKERS", workers);
-    out.block(r#"extern "C" __global__ void __launch_bounds__(THREADS) KERNEL(run)(PARAMETERS)"#, |out| {
+    out.block(ENTRY, |out| {
         out.line("const index_t item = (index_t)blockIdx.x * (THREADS / WORKERS) + threadIdx.x / WORKERS;");
         out.line("const index_t worker = threadIdx.x % WORKERS;");
         out.line(format!("if (item >= {}) return;", schedule.items));
         schedule.render(out);
     });
     LaunchSize { blocks: schedule.items.div_ceil(threads / workers), threads, shared_bytes: 0 }
+}
+
+/// A kernel with one thread for each work item. `item_function` emits the function `KERNEL(item)`,
+/// and returns the number of items.
+fn render_items(
+    out: &mut Renderer,
+    item_function: impl FnOnce(&mut Renderer) -> usize,
+) -> LaunchSize {
+    const THREADS: usize = 128;
+    out.lanes = 1;
+    let items = item_function(out);
+    out.block(ENTRY, |out| {
+        out.line("const index_t item = (index_t)blockIdx.x * THREADS + threadIdx.x;");
+        out.line(format!("if (item < {items}) KERNEL(item)(ARGUMENTS, item);"));
+    });
+    LaunchSize { blocks: items.div_ceil(THREADS), threads: THREADS, shared_bytes: 0 }
 }
 
 fn render_attention(out: &mut Renderer, work: &AttentionKernel) -> LaunchSize {
