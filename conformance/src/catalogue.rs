@@ -37,6 +37,12 @@ impl<'a> CatalogueInputs<'a> {
         Self { size: Some(size), ..self }
     }
 
+    /// The gradient of `y` for each float operand that has been created.
+    pub fn gradients(&self, y: Expr) -> Vec<Expr> {
+        let operands = Vec::from_iter(self.operands.borrow().iter().map(|[x, _]| *x));
+        y.grads(&operands, self.g.randn("dy", y.shape()))
+    }
+
     fn size_or(&self, usual: usize) -> usize {
         self.size.unwrap_or(usual)
     }
@@ -288,9 +294,9 @@ pub fn moved((_, graph): &CatalogueEntry, g: &Graph, shift: f64) -> (Expr, Vec<[
 }
 
 /// Builds the backward pass of an operation, and returns the gradient of each float operand.
-pub fn backward(operation: &CatalogueEntry, g: &Graph) -> Vec<Expr> {
-    let (y, operands) = moved(operation, g, 0.0);
-    y.grads(&Vec::from_iter(operands.iter().map(|[x, _]| *x)), g.randn("dy", y.shape()))
+pub fn backward((_, graph): &CatalogueEntry, g: &Graph) -> Vec<Expr> {
+    let data = CatalogueInputs::new(g);
+    data.gradients(graph(&data))
 }
 
 pub fn gradients(operation: &CatalogueEntry, dtype: DType) -> Case {
