@@ -27,6 +27,15 @@ type SizedGraph = fn(&Graph, usize) -> Vec<Expr>;
 /// sizes. The catalogue's graphs grow along one axis only.
 const PATTERNS: &[(&str, usize, SizedGraph)] = &[
     ("long_sort", 10_000, |g, n| <[_; 2]>::from(g.randn("x", [n]).sort(0)).into()),
+    ("sort_with_ties", 2000, |g, n| {
+        <[_; 2]>::from((g.randn("x", [n]).to_dtype(DType::BF16) * 0.3).sort(0)).into()
+    }),
+    ("sort_of_copies", 2000, |g, n| {
+        <[_; 2]>::from((g.randn("x", [n]) * 0.3).relu().sort(0)).into()
+    }),
+    ("sort_of_probabilities", 2000, |g, n| {
+        <[_; 2]>::from((g.randn("logits", [n]) * 5.0).softmax(0).sort(0)).into()
+    }),
     ("sampling", 12_800, |g, n| {
         <[_; 2]>::from(g.randn("logits", [1, n]).softmax(-1).topk(50, -1)).into()
     }),
@@ -35,6 +44,10 @@ const PATTERNS: &[(&str, usize, SizedGraph)] = &[
     }),
     ("long_scatter_add", 10_000, |g, n| {
         vec![g.randn("x", [n]).scatter_add(ids(g, n, n), g.randn("src", [n]), 0)]
+    }),
+    ("colliding_scatter", 5000, |g, n| vec![g.randn("x", [4]).scatter(ids(g, n, 3), 1.0, 0)]),
+    ("histogram", 5000, |g, n| {
+        vec![g.randn("x", [4]).scatter_add(ids(g, n, 3), g.randn("src", [n]), 0)]
     }),
     ("embedding_gradient", 1000, |g, n| {
         let table = g.randn("table", [n, 32]);
@@ -93,9 +106,10 @@ fn least_ms<S, T>(make: impl Fn() -> S, call: impl Fn(&S) -> T) -> f64 {
 
 /// The time of a variant once its kernels are in the cache. It includes planning and loading them.
 fn running(case: MakeCase<'_>, variant: &dyn Backend) -> f64 {
-    let run = |case: &Case| case.outputs_of(variant).expect("it runs");
-    run(&case());
-    least_ms(case, run)
+    let case = case();
+    let run = |(): &()| case.outputs_of(variant).expect("it runs");
+    run(&());
+    least_ms(|| (), run)
 }
 
 /// The time of a verdict on the eager outputs. For a failure, every thousandth element is changed,

@@ -84,7 +84,10 @@ impl Operation for Scatter {
             let flat = offsets[colliding[0]];
             let differs =
                 |&writer: &usize| src.value[writer].to_bits() != out.value[flat].to_bits();
-            for &writer in colliding.iter().filter(|_| colliding.iter().any(differs)) {
+            if !colliding.iter().any(differs) {
+                continue;
+            }
+            for &writer in colliding {
                 let (value, deviation) = (src.value[writer], src.deviation(writer));
                 alternatives.push(TieBranch { flat, value, deviation });
                 allow(flat, &src, writer);

@@ -4,6 +4,7 @@
 //! in the sorted line.
 
 mod argsort;
+mod neighbours;
 mod ranking;
 mod sort;
 

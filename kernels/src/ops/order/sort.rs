@@ -4,6 +4,7 @@
 //! equal, so a swap only widens the error.
 
 use super::SortOrder;
+use super::neighbours::Neighbours;
 use crate::ops::indexing::{GatheredElements, gathered};
 use crate::ops::lines::{TiedCandidates, positions_along, selected};
 use crate::ops::prelude::*;
@@ -115,22 +116,18 @@ impl Sort {
         results: &[usize],
         is_compared: bool,
     ) -> Vec<TiedCandidates> {
-        let widest = line.iter().map(|&at| x.deviation(at)).fold(0.0, f64::max);
+        let neighbours = Neighbours::new(x, line, self.0);
         let of_rank = |(rank, (deviation, drift)): (usize, (f64, f64))| {
             let this = x.at(line[rank]);
-            let is_near = |at: &&usize| {
-                (x.value[**at] - this.exact()).abs() <= REACH * (widest + this.deviation())
-            };
-            let is_tied =
-                |at: &&usize| x.at(**at).is_tied_with(this) || x.at(**at).is_copy_of(this);
-            let before = || line[..rank].iter().rev().take_while(is_near).filter(is_tied);
-            let after = || line[rank..].iter().take_while(is_near).filter(is_tied);
-            let all = || before().chain(after()).map(|&at| x.at(at));
+            let all = || neighbours.before(rank).chain(neighbours.from(rank));
             let is_unbounded = deviation == f64::INFINITY;
-            (is_unbounded || all().any(|other| !other.is_copy_of(this))).then(|| {
-                let is_listed = is_compared && !is_unbounded && all().nth(MAX_BRANCHES).is_none();
-                let selection =
-                    is_listed.then(|| Selection::new(all(), before().count(), self.0.descending));
+            (is_unbounded || all().any(|run| !x.at(run[0]).is_copy_of(this))).then(|| {
+                let is_listed =
+                    is_compared && !is_unbounded && all().flatten().nth(MAX_BRANCHES).is_none();
+                let selection = is_listed.then(|| {
+                    let earlier = neighbours.before(rank).map(<[_]>::len).sum();
+                    Selection::new(all().flatten().map(|&at| x.at(at)), earlier, self.0.descending)
+                });
                 TiedCandidates { result: results[rank], deviation, drift, selection }
             })
         };
