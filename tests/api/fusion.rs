@@ -202,6 +202,26 @@ fn results_do_not_depend_on_the_thread_count() {
     assert!(one == two && one == seven);
 }
 
+/// Large kernels compute several vectors in each iteration, and small ones do not. The row length
+/// leaves a remainder of whole vectors and a partial one.
+#[test]
+fn a_row_has_the_same_result_in_a_large_kernel_as_in_a_small_one() {
+    let graph = |g: &Graph, rows: usize| {
+        let x = g.randn("x", [256, 171]).narrow(0, 0, rows);
+        let chain = (x.tanh() * x).erf().exp() + x.abs().log();
+        let running = x.transpose(0, 1).exp().cumsum(0).transpose(0, 1);
+        vec![chain, x.log_softmax(-1), x.layer_norm(None, None, 1e-5).gelu(), running]
+    };
+    for dtype in [DType::BF16, DType::F32] {
+        let [few, all] = [2, 256].map(|rows| case(dtype, |g| graph(g, rows)));
+        let [small, large] = [&few, &all].map(|case| case.outputs_of(&Fused::cpu()).unwrap());
+        assert_says(&all.judge(&large), Verdict::Pass, &[]);
+        for (small, large) in small.iter().zip(large) {
+            assert_eq!(small.to_f64_vec(), large.to_f64_vec()[..small.len()]);
+        }
+    }
+}
+
 #[test]
 fn every_vector_width_is_correct() {
     for dtype in [DType::F16, DType::F32, DType::F64] {

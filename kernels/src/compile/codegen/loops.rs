@@ -4,10 +4,11 @@
 //! threads (workers) may share an item. Each worker handles a number of vectors (steps). A line is
 //! one slice along the reduction axis.
 
+use super::bundle::InnerLoop;
 use super::c::STREAM_BYTES;
 use super::renderer::{Dialect, Renderer, constant};
 use super::stages::{ReductionStage, stages};
-use crate::compile::ir::{BufferAccess, IrInstruction, KernelBody, LoopKernel};
+use crate::compile::ir::{BufferAccess, IrInstruction, IrValue, KernelBody, LoopKernel};
 use crate::primitives::index::{BoundsGuard, IndexExpr, LoopVar};
 use crate::tensor::shape;
 use std::collections::BTreeSet;
@@ -75,6 +76,11 @@ pub(super) struct LaneLayout {
     /// The most vectors that a thread keeps from one pass over the reduction axis for a later pass.
     /// If more would be needed, the values are recomputed instead.
     pub max_kept: usize,
+    /// Whether a later pass loads a contiguous value again, unless it needs a conversion. On the CPU
+    /// that is as fast as loading a kept copy.
+    pub reloads: bool,
+    /// Whether the innermost loops compute several vectors in each iteration.
+    pub has_bundles: bool,
 }
 
 /// A loop kernel that is ready to be written as source: split into passes over its reduction axis,
@@ -92,6 +98,7 @@ pub(super) struct LoopSchedule {
     /// The length of the reduction axis, if each lane computes a separate reduction.
     depth: Option<usize>,
     is_along_line: bool,
+    has_bundles: bool,
 }
 
 impl LoopSchedule {
@@ -124,9 +131,15 @@ impl LoopSchedule {
         let kept = |stages: &[ReductionStage]| {
             stages.iter().flat_map(|stage| stage.restored.clone()).collect::<BTreeSet<_>>()
         };
-        let mut order = stages(&loops.body, line, true);
+        let is_reloaded = |value: &IrValue| {
+            let IrInstruction::Load(from) = &value.instruction else { return false };
+            let is_contiguous = line.is_some_and(|line| from.offset.stride(line) == Some(1));
+            let is_plain = from.dtype == value.register && from.guards.is_empty();
+            layout.reloads && split.is_along_line && is_contiguous && is_plain
+        };
+        let mut order = stages(&loops.body, line, &|value| !is_reloaded(value));
         if kept(&order).len() * depth.unwrap_or(layout.steps) > layout.max_kept {
-            order = stages(&loops.body, line, false);
+            order = stages(&loops.body, line, &|_| false);
         }
         Self {
             items: rows * pieces,
@@ -137,6 +150,7 @@ impl LoopSchedule {
             steps: layout.steps,
             depth,
             is_along_line: split.is_along_line,
+            has_bundles: layout.has_bundles,
         }
     }
 
@@ -146,17 +160,28 @@ impl LoopSchedule {
         if self.is_along_line {
             return self.passes(out, "step", self.steps);
         }
-        out.block(format!("for (index_t step = 0; step < {}; step++)", self.steps), |out| {
-            if self.depth.is_none() {
-                self.prefetch(out);
-            }
-            self.passes(out, "depth", self.depth.unwrap_or(0));
-        });
+        if let Some(depth) = self.depth {
+            let head = format!("for (index_t step = 0; step < {}; step++)", self.steps);
+            return out.block(head, |out| self.passes(out, "depth", depth));
+        }
+        let [stage] = &self.stages[..] else { unreachable!("only reductions begin new stages") };
+        let steps = InnerLoop {
+            counter: "step",
+            len: self.steps,
+            body: &self.body,
+            start: &|out, is_bundled| self.prefetch(out, is_bundled),
+            given: &[],
+            values: &stage.before,
+            finish: &|out| self.stores(out, &stage.stores_before),
+        };
+        steps.render(out, self.has_bundles);
     }
 
     /// On a CPU, emits prefetches for the large dense buffers that upcoming work items will read
-    /// and write, so that memory transfers overlap with computation.
-    fn prefetch(&self, out: &mut Renderer) {
+    /// and write, so that memory transfers overlap with computation. A bundle of vectors fetches
+    /// each cache line only once.
+    fn prefetch(&self, out: &mut Renderer, is_bundled: bool) {
+        const CACHE_LINE_BYTES: usize = 64;
         if out.dialect != Dialect::C {
             return;
         }
@@ -170,7 +195,13 @@ impl LoopSchedule {
             if is_dense && bytes * self.items >= STREAM_BYTES && !fetched.contains(buffer) {
                 let ahead = bytes.clamp(2 << 10, 16 << 10) / dtype.size();
                 let at = out.index(&offset.without(LoopVar::Lane));
-                out.line(format!("FETCH({}, {at} + {ahead}, 1);", out.pointer(*buffer)));
+                let per_line = CACHE_LINE_BYTES.div_ceil(lanes * dtype.size());
+                let test = if is_bundled {
+                    format!("if (part % {per_line} == 0) ")
+                } else {
+                    String::new()
+                };
+                out.line(format!("{test}FETCH({}, {at} + {ahead}, 1);", out.pointer(*buffer)));
                 fetched.push(*buffer);
             }
         }
@@ -217,18 +248,17 @@ impl LoopSchedule {
         if len <= 4 || out.dialect == Dialect::Cuda && !self.kept.is_empty() {
             out.line("UNROLL");
         }
-        out.block(format!("for (index_t {counter} = 0; {counter} < {len}; {counter}++)"), |out| {
+        let start = &|out: &mut Renderer, is_bundled| {
             if self.is_along_line && std::ptr::eq(stage, self.busiest()) {
-                self.prefetch(out);
+                self.prefetch(out, is_bundled);
             }
             for &id in &stage.restored {
                 out.line(format!("const {}_v v{id} = kept{id}[{counter}];", register(id)));
             }
-            for &id in &stage.inside {
-                out.value(&self.body, id);
-                if self.kept.contains(&id) {
-                    out.line(format!("kept{id}[{counter}] = v{id};"));
-                }
+        };
+        let finish = &|out: &mut Renderer| {
+            for id in stage.inside.iter().filter(|id| self.kept.contains(id)) {
+                out.line(format!("kept{id}[{counter}] = v{id};"));
             }
             self.stores(out, &stage.stores_inside);
             for (id, function, term, start) in &reductions {
@@ -236,7 +266,10 @@ impl LoopSchedule {
                 let term = out.choose(tail, register(*id), &format!("v{term}"), start);
                 out.line(format!("accumulate_{function}(&a{id}, {term});"));
             }
-        });
+        };
+        let (body, given, values) = (&self.body, &stage.restored[..], &stage.inside[..]);
+        InnerLoop { counter, len, body, start, given, values, finish }
+            .render(out, self.has_bundles);
         for (id, function, ..) in &reductions {
             let total = format!("total_{function}(a{id})");
             let total =
@@ -248,8 +281,9 @@ impl LoopSchedule {
     /// The pass over the reduction axis that is least bound by memory, and so the best place for
     /// prefetches.
     fn busiest(&self) -> &ReductionStage {
-        let has_traffic =
-            |stage: &ReductionStage| !stage.stores_inside.is_empty() || stage.restored.is_empty();
+        let has_traffic = |stage: &ReductionStage| {
+            !stage.stores_inside.is_empty() || std::ptr::eq(stage, &self.stages[0])
+        };
         let by_work = |stage: &&ReductionStage| (!has_traffic(stage), stage.inside.len());
         self.stages.iter().max_by_key(by_work).expect("a kernel stores something")
     }
@@ -263,7 +297,7 @@ impl LoopSchedule {
 
 /// Emits a body without reductions, such as the epilogue of a matmul, as straight-line code.
 pub(super) fn epilogue(out: &mut Renderer, body: &KernelBody) {
-    for stage in stages(body, None, false) {
+    for stage in stages(body, None, &|_| false) {
         stage.before.iter().for_each(|&id| out.value(body, id));
     }
     body.stores.iter().for_each(|(to, value)| out.store(to, *value));

@@ -10,6 +10,7 @@
 
 mod access;
 mod attention;
+mod bundle;
 pub(crate) mod c;
 pub(crate) mod cuda;
 mod frame;

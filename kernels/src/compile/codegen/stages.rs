@@ -2,7 +2,7 @@
 //! reduction axis). A reduction's result exists only after a whole pass, so the values that read it
 //! belong to a later stage.
 
-use crate::compile::ir::{IrInstruction, KernelBody};
+use crate::compile::ir::{IrInstruction, IrValue, KernelBody};
 use crate::primitives::index::LoopVar;
 
 /// One pass over the reduction axis, and the work that precedes it. Each list holds indices into
@@ -23,9 +23,13 @@ pub(super) struct ReductionStage {
 }
 
 /// Splits `body` into stages, each with one pass over the reduction axis. `line` is the loop
-/// variable of that axis, if there is one. If `keeps` is true, a value that several passes need is
-/// kept from the first, instead of recomputed in each.
-pub(super) fn stages(body: &KernelBody, line: Option<LoopVar>, keeps: bool) -> Vec<ReductionStage> {
+/// variable of that axis, if there is one. A value that several passes need is kept from the first
+/// if `keeps` is true of it, and otherwise recomputed in each.
+pub(super) fn stages(
+    body: &KernelBody,
+    line: Option<LoopVar>,
+    keeps: &dyn Fn(&IrValue) -> bool,
+) -> Vec<ReductionStage> {
     let mut analysis = StageAnalysis { body, line, known: vec![None; body.values.len()] };
     let stores: Vec<ValueStage> = (body.stores.iter())
         .map(|(to, value)| {
@@ -98,7 +102,7 @@ impl StageAnalysis<'_> {
 /// axis.
 struct EmissionOrder<'a> {
     analysis: StageAnalysis<'a>,
-    keeps: bool,
+    keeps: &'a dyn Fn(&IrValue) -> bool,
     /// For each value, the latest stage (pass over the reduction axis) in which it was computed or
     /// reloaded.
     computed_in: Vec<Option<usize>>,
@@ -115,10 +119,10 @@ impl EmissionOrder<'_> {
     fn require(&mut self, id: usize) {
         let (number, varies) = (self.stages.len() - 1, self.analysis.stage_of(id).varies);
         let earlier = self.computed_in[id].replace(number);
-        let instruction = &self.analysis.body.values[id].instruction;
+        let value @ IrValue { instruction, .. } = &self.analysis.body.values[id];
         // A bounds mask is cheaper to recompute than to keep, and a select on it tests the bounds
         // directly.
-        let is_kept = self.keeps && !matches!(instruction, IrInstruction::Inside(_));
+        let is_kept = (self.keeps)(value) && !matches!(instruction, IrInstruction::Inside(_));
         match earlier {
             Some(stage) if stage == number || !varies => {}
             Some(_) if is_kept => self.current().restored.push(id),

@@ -47,8 +47,35 @@ INLINE u32_v round_bits(f32_v x, int bits) {
     return (u32_v)blend_f32((i32_v)(x == x), (f32_v)rounded, fill_f32(NOT_A_NUMBER));
 }
 
+#if LANES == 8 && REGISTER_BYTES == 32
+// A byte shuffle moves and clears the 16-bit halves at once. It cannot cross the middle of a register.
+INLINE u32_v shuffle_bytes(u32_v x, u32_v from) {
+    __asm__("vpshufb %2, %1, %0" : "=x"(x) : "x"(x), "xm"(from));
+    return x;
+}
+
+INLINE f32_v widen_bf16(bf16_v x) {
+    typedef i64_t pair __attribute__((vector_size(16)));
+#ifdef __clang__
+    const u32_v twice = (u32_v)__builtin_shufflevector((pair)x, (pair)x, 0, 1, 0, 1);
+#else
+    const u32_v twice = (u32_v)__builtin_ia32_vbroadcastsi256((pair)x);
+#endif
+    return (f32_v)shuffle_bytes(twice, (u32_v){LANE_NUMBERS} * 0x02020000 + 0x01008080);
+}
+
+INLINE bf16_v high_halves(u32_v x) {
+    bf16_v halves;
+    x = shuffle_bytes(x, ((u32_v){LANE_NUMBERS} & 1) * 0x08080808 + 0x07060302);
+    __asm__("vpermq $8, %1, %t0" : "=x"(halves) : "x"(x));
+    return halves;
+}
+#else
 INLINE f32_v widen_bf16(bf16_v x) { return (f32_v)(extend(x) << 16); }
-INLINE bf16_v narrow_bf16(f32_v x) { return shorten(round_bits(x, 16) >> 16); }
+INLINE bf16_v high_halves(u32_v x) { return shorten(x >> 16); }
+#endif
+
+INLINE bf16_v narrow_bf16(f32_v x) { return high_halves(round_bits(x, 16)); }
 INLINE f32_v through_bf16_f32(f32_v x) { return (f32_v)(round_bits(x, 16) >> 16 << 16); }
 INLINE f32_v through_tf32(f32_v x) { return (f32_v)(round_bits(x, 13) >> 13 << 13); }
 

@@ -4,12 +4,14 @@
 mod blocks;
 mod tiling;
 
+use super::bundle::BUNDLE;
 use super::loops::{AxisSplit, LaneLayout, LoopSchedule};
 use super::renderer::{Dialect, Renderer, list};
 use super::{GeneratedSource, attention, scatter, sort};
 use crate::compile::CompiledPlan;
 use crate::compile::ir::{AttentionKernel, IrBuffer, KernelKind, LoopKernel};
 use crate::primitives::MatmulPrecision;
+use crate::tensor::shape;
 use blocks::Integers;
 
 /// The stack memory that a kernel may use to keep values between its passes over a reduction axis.
@@ -127,16 +129,24 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel, target: CpuTarget) -> Cp
     /// The most vectors in a work item, the unit of work that threads divide among themselves,
     /// unless a single reduction is longer.
     const MAX_STEPS: usize = 256;
+    /// Bundles make a kernel slower to compile, which pays only if it computes this many elements
+    /// and has at most this many values.
+    const MIN_BUNDLED_ELEMENTS: usize = 1 << 15;
+    const MAX_BUNDLED_VALUES: usize = 64;
+    let has_bundles = shape::count(&loops.shape) >= MIN_BUNDLED_ELEMENTS
+        && loops.body.values.len() <= MAX_BUNDLED_VALUES;
     let split = AxisSplit::new(loops, out.lanes / 2 + 1);
     let vectors = split.len.div_ceil(out.lanes);
     let depth = loops.line.map_or(1, |line| loops.shape[line.axis]);
     let most = (MAX_STEPS / depth).max(1);
-    let steps = match (most.div_ceil(8)..=most).rev().find(|steps| vectors.is_multiple_of(*steps)) {
+    let divisors = (most.div_ceil(8)..=most).filter(|steps| vectors.is_multiple_of(*steps));
+    let steps = match divisors.max_by_key(|steps| steps.is_multiple_of(BUNDLE)) {
         _ if split.is_along_line => vectors,
         Some(divisor) => divisor,
         None => vectors.div_ceil(vectors.div_ceil(most)),
     };
-    let layout = LaneLayout { workers: 1, steps, max_kept: KEPT_BYTES / target.vector_bytes };
+    let max_kept = KEPT_BYTES / target.vector_bytes;
+    let layout = LaneLayout { workers: 1, steps, max_kept, reloads: true, has_bundles };
     let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
     for_each_item(out, |out| schedule.render(out));
     let vectors = schedule.items * steps * if split.is_along_line { 1 } else { depth };

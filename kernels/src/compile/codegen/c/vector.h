@@ -54,21 +54,27 @@ VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECT
         return as;                                                                                \
     }
 
-// Shuffle indices: the identity, and those that interleave the low or high halves of two vectors.
+// Shuffle indices: the identity, those that interleave the low or high halves of two vectors, and
+// those that exchange the lanes whose numbers differ by the power of two `d`.
+#define PAIR(lane, d) ((lane) ^ (d)) % LANES, (((lane) + 1) ^ (d)) % LANES
 #if LANES == 2
 #define LANE_NUMBERS 0, 1
+#define PARTNERS(d) PAIR(0, d)
 #define ZIP_LOW 0, 2
 #define ZIP_HIGH 1, 3
 #elif LANES == 4
 #define LANE_NUMBERS 0, 1, 2, 3
+#define PARTNERS(d) PAIR(0, d), PAIR(2, d)
 #define ZIP_LOW 0, 4, 1, 5
 #define ZIP_HIGH 2, 6, 3, 7
 #elif LANES == 8
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7
+#define PARTNERS(d) PAIR(0, d), PAIR(2, d), PAIR(4, d), PAIR(6, d)
 #define ZIP_LOW 0, 8, 1, 9, 2, 10, 3, 11
 #define ZIP_HIGH 4, 12, 5, 13, 6, 14, 7, 15
 #else
 #define LANE_NUMBERS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define PARTNERS(d) PAIR(0, d), PAIR(2, d), PAIR(4, d), PAIR(6, d), PAIR(8, d), PAIR(10, d), PAIR(12, d), PAIR(14, d)
 #define ZIP_LOW 0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23
 #define ZIP_HIGH 8, 24, 9, 25, 10, 26, 11, 27, 12, 28, 13, 29, 14, 30, 15, 31
 #endif
@@ -150,10 +156,10 @@ PORTABLE_ARITHMETIC(f64, i64, __builtin_fma)
         return name##_##T(name##_##T(x.a, x.b), name##_##T(x.c, x.d));                            \
     }                                                                                             \
     INLINE T##_v across_##name##_##T(T##_v x) {                                                   \
-        UNROLL for (int left = LANES; left > 1; left /= 2) {                                      \
-            x = name##_##T(SHUFFLE(I, x, x, ZIP_LOW), SHUFFLE(I, x, x, ZIP_HIGH));                \
-        }                                                                                         \
-        return x;                                                                                 \
+        if (LANES > 8) x = name##_##T(x, SHUFFLE(I, x, x, PARTNERS(8)));                          \
+        if (LANES > 4) x = name##_##T(x, SHUFFLE(I, x, x, PARTNERS(4)));                          \
+        if (LANES > 2) x = name##_##T(x, SHUFFLE(I, x, x, PARTNERS(2)));                          \
+        return fill_##T(name##_##T(x, SHUFFLE(I, x, x, PARTNERS(1)))[0]);                         \
     }
 
 #define ARITHMETIC(T, I)                                                                          \

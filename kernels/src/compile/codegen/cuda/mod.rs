@@ -116,7 +116,13 @@ fn render_loops(out: &mut Renderer, loops: &LoopKernel) -> LaunchSize {
         _ => 1,
     };
     let steps = if split.is_along_line { vectors.div_ceil(workers) } else { 1 };
-    let layout = LaneLayout { workers, steps, max_kept: MAX_KEPT / out.lanes };
+    let layout = LaneLayout {
+        workers,
+        steps,
+        max_kept: MAX_KEPT / out.lanes,
+        reloads: false,
+        has_bundles: false,
+    };
     let schedule = LoopSchedule::new(loops, &split, out.lanes, &layout);
     // If more than a warp of threads reduce one row, they synchronise with a block-wide barrier, so
     // they get a block to themselves.
