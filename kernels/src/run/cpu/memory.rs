@@ -50,11 +50,21 @@ pub(super) struct Scratch<'a> {
 }
 
 impl<'a> Scratch<'a> {
+    /// The size of the word at the start in which a kernel may note what the rest holds.
+    const STATE_BYTES: usize = 8;
+
     /// Takes a block from `spares` or allocates one. Every block in `spares` must have `bytes`
     /// bytes.
     pub fn new(bytes: usize, spares: &'a Spares<AlignedBytes>) -> Self {
+        let bytes = bytes.max(Self::STATE_BYTES);
         let block = spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes));
         Self { block: Some(block), spares }
+    }
+
+    /// Clears the first word, which tells the next kernel that the memory holds nothing of its own.
+    pub fn reset(&mut self) {
+        // SAFETY: `new` makes every block at least this long.
+        unsafe { self.as_mut_ptr().write_bytes(0, Self::STATE_BYTES) }
     }
 
     pub fn as_mut_ptr(&mut self) -> *mut u8 {

@@ -16,7 +16,8 @@ use memory::{Scratch, Spares};
 use std::sync::Arc;
 
 /// A generated kernel. Its parameters are the buffers, the start and end of the range of work items
-/// to compute, and the thread's scratch memory.
+/// to compute, and the thread's scratch memory. That memory keeps its contents between a thread's
+/// calls of one kernel, and its first 8 bytes are zero before the first call.
 type KernelFn = unsafe extern "C" fn(*const *mut u8, i64, i64, *mut u8);
 
 /// A kernel's work is split among threads in pieces of about this many vector instructions, which
@@ -116,13 +117,16 @@ impl Executable {
             self.kernels.iter().map(|kernel| kernel.size.scratch_bytes).max().unwrap_or(0);
         threads::in_phases(self.threads, &pieces, || {
             let mut scratch = Scratch::new(scratch_bytes, &self.spare_scratch);
-            let mut buffers = vec![];
+            let (mut buffers, mut current) = (vec![], None);
             move |kernel: usize, piece: usize| {
                 let LoadedKernel { entry, slots, size, pieces } = &self.kernels[kernel];
                 let [first, end] =
                     [piece, piece + 1].map(|piece| (piece * size.items / pieces) as i64);
-                buffers.clear();
-                buffers.extend(slots.iter().map(|&slot| addresses.0[slot]));
+                if current.replace(kernel) != Some(kernel) {
+                    scratch.reset();
+                    buffers.clear();
+                    buffers.extend(slots.iter().map(|&slot| addresses.0[slot]));
+                }
                 // SAFETY: the buffers have the sizes that the kernels were compiled and verified
                 // for, and earlier kernels have written those that this one reads. Inputs are only
                 // read. Work items write disjoint elements, except in the intermediate results that

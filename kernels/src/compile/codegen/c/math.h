@@ -97,16 +97,15 @@ INLINE void tanh_bundle(f32_v *x, int count) {
 }
 ON_ONE_VECTOR(tanh)
 
-// Within 2 ulp. For |x| >= 0.875 the magnitude is 1 - 2^t, where t is a polynomial in |x|.
+// Within 2 ulp. For |x| >= 0.875 the magnitude is 1 - c * 2^(t * |x|), where t is a polynomial in
+// |x|. The constant c is a factor of the coefficients for the fraction of the exponent.
 INLINE void erf_bundle(f32_v *x, int count) {
     f32_v size[MAX_BUNDLE], at[MAX_BUNDLE], t[MAX_BUNDLE], shifted[MAX_BUNDLE], large[MAX_BUNDLE], tail[MAX_BUNDLE];
     EACH size[i] = smaller_f32(fill_f32(4.0f), abs_f32(x[i]));
-    EACH at[i] = size[i] - 0.875f;
-    POLYNOMIAL(t, at, 0.00035407406f, -0.0032461612f, 0.016650828f, -0.06790276f, -1.1923746f, -3.5060728f,
-               -2.2113981f);
-    EACH shifted[i] = t[i] + ROUNDER;
-    EACH at[i] = t[i] - (shifted[i] - ROUNDER);
-    POLYNOMIAL(large, at, 0.0013269406f, 0.009671294f, 0.055507112f, 0.24022247f, 0.693147f, 1.0f);
+    POLYNOMIAL(t, size, 0.00028839076f, -0.0044463472f, 0.03228894f, -0.15040122f, -0.91873795f, -1.6272005f);
+    EACH shifted[i] = fma_f32(t[i], size[i], fill_f32(ROUNDER));
+    EACH at[i] = fma_f32(t[i], size[i], ROUNDER - shifted[i]);
+    POLYNOMIAL(large, at, 0.0013276886f, 0.009673531f, 0.055498973f, 0.24018674f, 0.69304705f, 0.9998559f);
     EACH large[i] = 1.0f - (f32_v)((u32_v)large[i] + ((u32_v)shifted[i] << 23));
     EACH at[i] = size[i] * size[i];
     POLYNOMIAL(tail, at, -0.000603366f, 0.005001376f, -0.026772043f, 0.112819605f, -0.37612507f, 0.12837915f);

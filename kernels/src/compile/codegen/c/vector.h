@@ -12,6 +12,30 @@ typedef unsigned long long unsigned_index_t;
 #define PLUS_INFINITY __builtin_inf()
 #define NOT_A_NUMBER __builtin_nan("")
 
+// A vector of a kernel's widest type fills one register. For vectors of that size, the prelude
+// names x86 instructions explicitly where the compiler would not select them by itself.
+#if defined(__AVX512F__)
+#define REGISTER_BYTES 64
+#elif defined(__AVX2__) && defined(__FMA__)
+#define REGISTER_BYTES 32
+#else
+#define REGISTER_BYTES 0
+#endif
+
+// Loads the lanes `first..end` of a vector whose elements have `size` bytes, and clears the others.
+// Returns 0 if there is no instruction for that. The range must not be empty.
+INLINE int load_masked(void *to, int size, const void *from, index_t first, index_t end) {
+#if LANES == 8 && REGISTER_BYTES == 32
+    typedef int words __attribute__((vector_size(32)));
+    const words lanes = {0, 1, 2, 3, 4, 5, 6, 7};
+    const words mask = (lanes >= (int)LARGER(first, 0)) & (lanes < (int)SMALLER(end, LANES));
+    if (size == 4) *(words *)to = __builtin_ia32_maskloadd256(from, mask);
+    return size == 4;
+#else
+    return 0;
+#endif
+}
+
 #define VECTOR_OF(T)                                                                              \
     typedef T##_t T##_v __attribute__((vector_size(LANES * sizeof(T##_t))));                      \
     typedef T##_v T##_unaligned __attribute__((aligned(1), may_alias));                           \
@@ -25,6 +49,7 @@ typedef unsigned long long unsigned_index_t;
     INLINE T##_v load_part_##T(const T##_t *from, index_t start, index_t first, index_t end) {    \
         if (__builtin_expect(first <= 0 && end >= LANES, 1)) return load_##T(from + start);       \
         T##_v x = {0};                                                                            \
+        if (first < end && load_masked(&x, sizeof(T##_t), from + start, first, end)) return x;    \
         if (first < end) copy_##T((T##_t *)&x + first, from + (start + first), end - first);      \
         return x;                                                                                 \
     }                                                                                             \
@@ -83,16 +108,6 @@ VECTOR_OF(i8) VECTOR_OF(u8) VECTOR_OF(i32) VECTOR_OF(u32) VECTOR_OF(f8e4m3) VECT
 #define SHUFFLE(I, a, b, lanes) __builtin_shufflevector(a, b, lanes)
 #else
 #define SHUFFLE(I, a, b, lanes) __builtin_shuffle(a, b, (I##_v){lanes})
-#endif
-
-// A vector of a kernel's widest type fills one register. For vectors of that size, the prelude
-// names x86 instructions explicitly where the compiler would not select them by itself.
-#if defined(__AVX512F__)
-#define REGISTER_BYTES 64
-#elif defined(__AVX2__) && defined(__FMA__)
-#define REGISTER_BYTES 32
-#else
-#define REGISTER_BYTES 0
 #endif
 
 // `larger` and `smaller` give their second operand if either is NaN.

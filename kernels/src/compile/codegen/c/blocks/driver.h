@@ -8,11 +8,14 @@
 _Static_assert(sizeof(KERNEL(stretch)) <= BLOCK_LEN * sizeof(f32_t), "scratch has room for a row's values");
 
 INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch) {
-    KERNEL(stretch) (*const left)[TILE_ROWS] = scratch;
+    // The end of the rows that this thread has prepared in `left`. It starts as 0.
+    index_t *const prepared = scratch;
+    KERNEL(stretch) (*const left)[TILE_ROWS] = (void *)((f32_v *)scratch + 1);
     f32_t (*const factors)[FACTORS] = (void *)(left + BLOCKS);
     for (index_t item = first; item < end; item++) {
         const index_t row = item / PANELS * TILE_ROWS, panel = item % PANELS;
-        if (item == first || panel == 0) {
+        if (*prepared != row + TILE_ROWS) {
+            *prepared = row + TILE_ROWS;
             for (index_t b = 0; b < BLOCKS; b++) KEEP_ROLLED for (int r = 0; r < TILE_ROWS; r++) {
                 f32_v values[STEPS];
                 for (int step = 0; step < STEPS; step++) values[step] = KERNEL(left)(ARGUMENTS, 0, row + r, b * STEPS + step);

@@ -79,7 +79,12 @@ fn factors(out: &mut Renderer, layout: BlockLayout) {
             (CodeEncoding::Biased(zero), _) => format!("in_halves({bytes}, {first}, {zero})"),
             _ => format!("in_halves(({bytes}) ^ 0x80808080, {first}, 128)"),
         };
-        out.line(format!("store_f32(to + {at}, {factor});"));
+        out.line(format!("const f32_v from{at} = {factor};"));
+    }
+    // A store might change the block as far as the C compiler knows. With the stores last, it
+    // unpacks bytes that the scales and the minimums share only once.
+    for at in (0..format::factors(layout)).step_by(out.lanes) {
+        out.line(format!("store_f32(to + {at}, from{at});"));
     }
     let (at, scale) = (format::factors(layout), format::scale(layout));
     out.line(format!("to[{at}] = finite_or_nan({scale})[0];"));

@@ -53,10 +53,8 @@ pub(super) fn render(
     out.paste(include_str!("driver.h"));
 
     let items = matmul.rows.div_ceil(rows) * part.columns.div_ceil(lanes);
-    let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + lanes;
-    // The cost of a matmul that is computed in integers is understated on purpose. Threads then get
-    // larger pieces of work, which helps because each piece has to prepare its rows of activations
-    // again.
-    let item_cost = if integers.is_some() { matmul.depth / 4 } else { matmul.depth * (rows + 3) };
+    let scratch = rows * matmul.depth + matmul.depth / layout.len * factors + 2 * lanes;
+    let item_cost =
+        if integers.is_some() { matmul.depth * (rows + 1) / 2 } else { matmul.depth * (rows + 3) };
     CpuWorkSize { items, scratch_bytes: scratch * size_of::<f32>(), cost: items * item_cost }
 }
