@@ -112,7 +112,10 @@ pub(super) fn are_explained(
     evaluator: ExactEvaluator<'_>,
     results: &[HostTensor],
 ) -> Result<bool> {
-    if !FittedBudgets::with_any_branches(&evaluator, results)?.passes() {
+    // A long sort with many ties is far quicker to follow if its order is known.
+    let mut in_their_order = evaluator.clone();
+    orders::read_choices(&mut in_their_order, Some((results, exact.outputs())));
+    if !FittedBudgets::with_any_branches(&in_their_order, results)?.passes() {
         return Ok(false);
     }
     let found = best_fit(exact, evaluator, results)?;

@@ -70,8 +70,9 @@ pub(in crate::budget) fn infer(
     let observed = evaluator.observed.get(&original);
     let mut known = observed.map_or_else(|| vec![None; ids.len()], |known| known.to_vec());
     for class in &mut classes {
-        let claimed: Vec<f64> = class.results.iter().filter_map(|&result| known[result]).collect();
-        class.ids.retain(|&id| !claimed.contains(&(id as f64)));
+        let claimed = class.results.iter().filter_map(|&result| known[result]);
+        let claimed = HashSet::<u64>::from_iter(claimed.map(f64::to_bits));
+        class.ids.retain(|&id| !claimed.contains(&(id as f64).to_bits()));
         class.results.retain(|&result| known[result].is_none());
     }
     classes.retain(|class| !class.results.is_empty() && class.ids.len() >= class.results.len());
