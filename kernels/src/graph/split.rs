@@ -18,6 +18,9 @@ pub(crate) fn operand_axes(
     to: &TensorType,
     axis: usize,
 ) -> Option<OperandAxes> {
+    if to.shape.contains(&0) || from.iter().any(|shape| shape.contains(&0)) {
+        return None;
+    }
     let aligned = |shape: &[usize]| {
         (axis + shape.len()).checked_sub(to.shape.len()).filter(|&at| shape[at] > 1)
     };

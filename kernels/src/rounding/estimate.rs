@@ -48,6 +48,9 @@ pub(crate) struct Provenance {
     /// The number of terms in each of the sums that gave these values, or 0 if they are not sums. A
     /// kernel may start such a sum from a bias that the graph adds later.
     pub terms: usize,
+    /// The number of elements in the whole tensor, of which these values may be one tile. It is 0
+    /// for a value inside an operation.
+    pub whole_len: usize,
     /// Whether the values are indices or a mask.
     pub is_integer: bool,
     /// Whether a kernel may keep the values in a type of 16 bits or fewer.
@@ -60,6 +63,14 @@ pub(crate) struct Provenance {
     /// magnitude 1. One reader may get a value after it was rounded and another before, as under
     /// FMA.
     pub per_reader: f64,
+}
+
+impl Provenance {
+    /// What holds for two tiles of one tensor. A lower bound may depend on a tile's values.
+    pub fn joined(self, other: Self) -> Self {
+        let lower_bound = self.lower_bound.zip(other.lower_bound).map(|(a, b)| a.min(b));
+        Self { lower_bound, ..self }
+    }
 }
 
 /// A standard deviation, stored as the upper 32 bits of an `f64`. That keeps the whole range of
@@ -217,6 +228,13 @@ impl Estimate {
         if let Some(deviation) = self.deviation.get_mut(branch.flat) {
             *deviation = Deviation::new(branch.deviation);
         }
+    }
+
+    /// Whether this tensor has fewer elements than `other`, as a bias has. For tiles, it compares
+    /// the whole tensors.
+    pub(crate) fn is_smaller_than(&self, other: &Self) -> bool {
+        let [ours, theirs] = [self, other].map(|x| x.origin.whole_len.max(x.value.len()));
+        ours < theirs
     }
 
     pub(crate) fn is_exact(&self) -> bool {

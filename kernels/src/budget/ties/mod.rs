@@ -46,6 +46,8 @@ impl Ties {
         if ties.is_empty() {
             return Ok((baseline, None));
         }
+        // What a group of tiles needs is evaluated ahead of its turn.
+        elements.sort_by_key(|&(node, ..)| node);
         let groups = TieGroups::new(evaluator.program, &elements, ties.len());
         let mut members = vec![vec![]; groups.count];
         for tie in ties {

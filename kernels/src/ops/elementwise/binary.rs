@@ -276,10 +276,9 @@ impl Binary {
     /// many sums share can be folded into their terms and starting values, as a batch norm is
     /// folded into a convolution.
     fn folded_terms(self, a: &Estimate, b: &Estimate) -> usize {
-        let (len_a, len_b) = (a.value.len(), b.value.len());
         match self {
-            Self::Add | Self::Sub | Self::Mul | Self::Div if len_b < len_a => a.origin.terms,
-            Self::Add | Self::Sub | Self::Mul if len_a < len_b => b.origin.terms,
+            Self::Add | Self::Sub | Self::Mul | Self::Div if b.is_smaller_than(a) => a.origin.terms,
+            Self::Add | Self::Sub | Self::Mul if a.is_smaller_than(b) => b.origin.terms,
             _ => 0,
         }
     }
@@ -307,7 +306,7 @@ fn sum([a, b]: [Arc<Estimate>; 2], sign: f64, precision: &NodePrecision) -> Esti
     // If one operand is a sum, a kernel may start its accumulator from the other. That other
     // operand has to be available early, so it must be free of error (an input) or smaller (a
     // bias).
-    let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.value.len() < sum.value.len();
+    let can_start = |x: &Estimate, sum: &Estimate| x.is_exact() || x.is_smaller_than(sum);
     let terms = [(&a, &b), (&b, &a)]
         .map(|(sum, x)| if can_start(x, sum) { sum.origin.terms as f64 } else { 0.0 });
     let scalar = HasInexactScalar::among([&a, &b]);

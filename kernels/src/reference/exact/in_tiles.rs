@@ -92,7 +92,7 @@ impl TileEvaluator for ExactTiles<'_> {
 
     fn finish_joining(whole: JoinedEstimate) -> Arc<Estimate> {
         let summaries = whole.summaries.into_iter().filter_map(OnceLock::into_inner);
-        let merged = summaries.reduce(|(all, origin), (more, _)| (all.merge(more), origin));
+        let merged = summaries.reduce(|a, b| (a.0.merge(b.0), a.1.joined(b.1)));
         let (squared_errors, origin) = merged.expect("there is a tile");
         let samples = whole.samples.into_iter().map(Joined::finish);
         Arc::new(Estimate {

@@ -367,6 +367,7 @@ impl<'a> ExactEvaluator<'a> {
         Provenance {
             lower_bound: node.op().operation().lower_bound(operands, node.result()),
             terms: 0,
+            whole_len: shape::count(node.shape()),
             is_integer: !dtype.is_float(),
             is_narrow: dtype::is_low_precision(dtype)
                 || matches!(node.op(), Op::Composite(Composite::Storable(_)))

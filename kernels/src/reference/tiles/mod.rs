@@ -19,7 +19,7 @@ use super::eager;
 use crate::graph::Program;
 use crate::host::{pages, threads};
 use crate::{HostTensor, Result};
-use region::{Region, TileOperand};
+use region::{Region, RegionFinder, TileOperand};
 use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -75,9 +75,10 @@ pub fn largest_whole_tensor(program: &Program, inputs: &[HostTensor]) -> usize {
     let schedule = Schedule::new(program, inputs, program.outputs(), reads, |_| true);
     let (mut sizes, mut is_done) =
         (vec![None; schedule.nodes.len()], vec![false; schedule.nodes.len()]);
+    let mut finder = RegionFinder::default();
     for at in (0..schedule.nodes.len()).filter(|&at| schedule.nodes[at].input.is_none()) {
         let is_open = |at: usize| !is_done[at];
-        if let Some(region) = is_open(at).then(|| Region::find(&schedule, at, &is_open)).flatten() {
+        if let Some(region) = finder.find(&schedule, at, &is_open) {
             for member in region.members() {
                 let size = (!region.results.contains(&member)).then(|| region.tile_elements());
                 (sizes[member], is_done[member]) = (size, true);
@@ -135,11 +136,12 @@ impl<'a, E: TileEvaluator> ScheduleRun<'a, E> {
         positions: &[usize],
         whole: &mut NodeEvaluator<'_, E::Value>,
     ) -> Result<bool> {
-        let (schedule, mut must_be_whole) = (self.schedule, BTreeSet::new());
+        let (schedule, mut finder, mut must_be_whole) =
+            (self.schedule, RegionFinder::default(), BTreeSet::new());
         for &at in positions.iter().filter(|&&at| schedule.nodes[at].input.is_none()) {
             let is_open = |at: usize| !self.is_done[at] && positions.binary_search(&at).is_ok();
-            let may_split = is_open(at) && !must_be_whole.contains(&at);
-            if let Some(region) = may_split.then(|| Region::find(schedule, at, &is_open)).flatten()
+            if !must_be_whole.contains(&at)
+                && let Some(region) = finder.find(schedule, at, &is_open)
             {
                 let earlier = schedule.ancestors(&region.needed, &self.is_done);
                 if !(self.evaluate(&earlier, whole)?

@@ -57,20 +57,42 @@ pub(super) struct Region {
     copied: usize,
 }
 
-impl Region {
+/// Looks for regions at the nodes of a schedule, in ascending order.
+#[derive(Default)]
+pub(super) struct RegionFinder {
+    /// No region starts before this position.
+    first_seed: usize,
+}
+
+impl RegionFinder {
     /// The region around node `seed` that saves the most memory, if any is worthwhile. It has only
     /// nodes that are open, which means that they are waiting to be evaluated.
-    pub fn find(schedule: &Schedule<'_>, seed: usize, is_open: &IsOpen<'_>) -> Option<Self> {
-        let node = &schedule.nodes[seed];
-        if node.input.is_some() || largest_tensor(schedule, seed) < LARGE {
+    pub fn find(
+        &mut self,
+        schedule: &Schedule<'_>,
+        seed: usize,
+        is_open: &IsOpen<'_>,
+    ) -> Option<Region> {
+        /// If a region is not worthwhile, only this many of its last members are tried as seeds. To
+        /// try all members of a long one would take quadratic time.
+        const RETRIED: usize = 64;
+        let is_large = largest_tensor(schedule, seed) >= LARGE;
+        if seed < self.first_seed || !is_open(seed) || !is_large {
             return None;
         }
-        let along = |axis| Self::along(schedule, seed, axis, is_open);
-        let regions = (0..node.shape.len()).rev().filter_map(along);
-        let worthwhile = regions.filter(|x| x.tiles() > 1 && x.saved >= x.copied);
-        worthwhile.max_by_key(|region| region.saved - region.saved / region.tiles())
+        let along = |axis| Region::along(schedule, seed, axis, is_open);
+        let regions = (0..schedule.nodes[seed].shape.len()).rev().filter_map(along);
+        let (worthwhile, rejected): (Vec<_>, Vec<_>) =
+            regions.partition(|x| x.tiles() > 1 && x.saved >= x.copied);
+        if worthwhile.is_empty() {
+            let retried = rejected.iter().filter_map(|x| x.members.keys().nth_back(RETRIED));
+            self.first_seed = retried.min().copied().unwrap_or(seed);
+        }
+        worthwhile.into_iter().max_by_key(|region| region.saved - region.saved / region.tiles())
     }
+}
 
+impl Region {
     fn along(
         schedule: &Schedule<'_>,
         seed: usize,
@@ -187,8 +209,7 @@ fn shared_factor(schedule: &Schedule<'_>, at: usize, member: &Member) -> usize {
 /// Node `at` as a member of a region that splits its result along `axis`, if it can be one.
 fn member(schedule: &Schedule<'_>, at: usize, axis: usize) -> Option<Member> {
     let (node, from) = (&schedule.nodes[at], schedule.operand_shapes(at));
-    let is_empty = node.len() == 0 || from.iter().any(|shape| shape.contains(&0));
-    if !node.may_split || from.is_empty() || is_empty || node.shape[axis] == 1 {
+    if !node.may_split || from.is_empty() || node.shape[axis] == 1 {
         return None;
     }
     let (op, to, _) = node.call(schedule.program);
