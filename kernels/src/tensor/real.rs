@@ -1,8 +1,9 @@
 //! `f32` and `f64` behind one trait, with the maths functions that the eager and f64 references
 //! use.
 //!
-//! They are computed in `f64`, by `elementary` or by the platform. Generated `f32` kernels use other
-//! code, so that a bug in one cannot affect both a kernel and its reference.
+//! The `f32` functions come from the `libm` crate, whose bits the eager results in saved failures
+//! have. The `f64` ones come from `elementary` or from the platform. Generated `f32` kernels use
+//! other code, so that a bug in one cannot affect both a kernel and its reference.
 
 use super::elementary;
 use super::gemm::{self, RightOperand};
@@ -74,26 +75,24 @@ macro_rules! from {
     )*};
 }
 
-/// Implements each method by rounding the result of the `f64` function of the same name in
-/// `$owner`.
-macro_rules! in_f64 {
-    ($owner:ident: $($name:ident)*) => {$(
+/// Implements each method by calling the function of the same name in `elementary`.
+macro_rules! elementary {
+    ($($name:ident)*) => {$(
         #[inline(always)]
         fn $name(self) -> Self {
-            $owner::$name(self.into()) as Self
+            elementary::$name(self)
         }
     )*};
 }
 
 macro_rules! real {
-    ($type:ty, $to_vec:ident, $from_vec:ident, $panel_width:literal) => {
+    ($type:ty, $to_vec:ident, $from_vec:ident, $panel_width:literal, $pow:path, $($functions:tt)*) => {
         impl Real for $type {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
 
             from!($type: abs sqrt floor ceil round_ties_even);
-            in_f64!(f64: sin cos);
-            in_f64!(elementary: exp log tanh erf erfc);
+            $($functions)*
 
             #[inline(always)]
             fn mul_add(self, factor: Self, addend: Self) -> Self {
@@ -102,7 +101,7 @@ macro_rules! real {
 
             #[inline(always)]
             fn pow(self, exponent: Self) -> Self {
-                f64::powf(self.into(), exponent.into()) as Self
+                $pow(self, exponent)
             }
 
             fn read(tensor: &HostTensor) -> Cow<'_, [Self]> {
@@ -123,5 +122,12 @@ macro_rules! real {
     };
 }
 
-real!(f32, to_f32_vec, from_f32, 16);
-real!(f64, to_f64_vec, from_f64, 8);
+real! {
+    f32, to_f32_vec, from_f32, 16, libm::powf,
+    from!(libm::Libm<f32>: exp log sin cos tanh erf erfc);
+}
+real! {
+    f64, to_f64_vec, from_f64, 8, f64::powf,
+    from!(f64: sin cos);
+    elementary!(exp log tanh erf erfc);
+}
