@@ -6,46 +6,19 @@
 #[allow(dead_code, reason = "only the graphs are needed here")]
 #[path = "workloads/graphs.rs"]
 mod graphs;
+mod heap;
 #[allow(dead_code, reason = "each call here needs a fresh case")]
 mod timing;
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
 use tensor_parity::Fused;
 use tensor_parity::prelude::*;
 use tensor_parity_kernels::graph::live_elements;
 use timing::median_ms_on;
 
-/// The system's allocator, counting the bytes in use and their peak.
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-static IN_USE: AtomicUsize = AtomicUsize::new(0);
-static PEAK: AtomicUsize = AtomicUsize::new(0);
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        PEAK.fetch_max(IN_USE.fetch_add(layout.size(), Relaxed) + layout.size(), Relaxed);
-        // SAFETY: the caller upholds the contract of `alloc`, which is the same for `System`.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        IN_USE.fetch_sub(layout.size(), Relaxed);
-        // SAFETY: `pointer` came from `System` with this `layout`, as the caller guarantees.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 /// The median milliseconds of `judge` on a new case, without generating the inputs, and the peak
 /// memory in bytes, including the inputs.
 fn cost(case: impl Fn() -> Case, judge: impl Fn(&Case)) -> (f64, f64) {
-    let before = IN_USE.load(Relaxed);
-    PEAK.store(before, Relaxed);
-    (median_ms_on(case, judge), (PEAK.load(Relaxed) - before) as f64)
+    (median_ms_on(&case, &judge), heap::peak_of(|| judge(&case())) as f64)
 }
 
 /// The cost of a passing verdict on `fused_cpu`.
