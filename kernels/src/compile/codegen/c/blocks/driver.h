@@ -27,7 +27,11 @@ INLINE void KERNEL(items)(PARAMETERS, index_t first, index_t end, void *scratch)
             const u8_t *const blocks = KERNEL(blocks)(ARGUMENTS, panel * LANES + at);
             KEEP_ROLLED for (index_t b = 0; b < BLOCKS; b++) KERNEL(factors)(blocks + b * BLOCK_BYTES, factors[b]);
             f32_v sums[2][TILE_ROWS] = {0};
-            KEEP_ROLLED for (index_t b = 0; b < BLOCKS; b++) KERNEL(multiply)(blocks + b * BLOCK_BYTES, factors[b], left[b], sums);
+            KEEP_ROLLED for (index_t b = 0; b < BLOCKS; b++) {
+                // The next column is fetched meanwhile, so that unpacking its factors does not wait.
+                UNROLL for (int byte = 0; byte < BLOCK_BYTES; byte += 64) FETCH(blocks, (BLOCKS + b) * BLOCK_BYTES + byte, 1);
+                KERNEL(multiply)(blocks + b * BLOCK_BYTES, factors[b], left[b], sums);
+            }
             FOR_ROWS products[r][at] = sums[0][r] + sums[1][r];
         }
         KEEP_ROLLED for (int r = 0; r < TILE_ROWS; r++) {
