@@ -8,6 +8,7 @@ mod residual;
 pub use residual::{Residual, WeightedOutput};
 
 use crate::graph::{self, Program};
+use crate::host::threads;
 use crate::ops::fault::Fault;
 use crate::ops::{Composite, Op, is_arithmetic};
 use crate::tensor::shape;
@@ -35,6 +36,20 @@ impl<'a> FaultInjector<'a> {
             program.nodes().iter().filter(|node| *node.op() == Op::Composite(Composite::Rounded));
         let quantisers = rounded.map(|node| node.operands()[0]).collect();
         Self { program, inputs, faultless: Default::default(), quantisers }
+    }
+
+    /// Calls `work`, which runs the graph, for each of `0..count`, and returns the results in order.
+    /// Runs of a small graph go side by side.
+    pub fn each<T: Send + Sync>(
+        &self,
+        count: usize,
+        threads: usize,
+        work: impl Fn(usize) -> T + Sync,
+    ) -> Vec<T> {
+        /// The runs that go side by side may have this many elements in use.
+        const ELEMENTS: usize = 1 << 24;
+        let affordable = ELEMENTS / graph::live_elements(self.program).max(1);
+        threads::map(threads.min(affordable), count, work)
     }
 
     /// A node's result in `f64`, without any fault.
@@ -129,6 +144,7 @@ impl<'a> FaultInjector<'a> {
         let affected = self.affected(sites, output);
         let faultless = self.all_faultless(as_eager)?;
         let mut changed: Vec<Option<HostTensor>> = vec![None; affected.len()];
+        let last_uses = graph::last_uses(self.program);
         for id in (0..affected.len()).filter(|&id| affected[id]) {
             let value = |&id: &usize| changed[id].as_ref().unwrap_or(&faultless[id]);
             let operands: Vec<_> = self.program.nodes()[id].operands().iter().map(value).collect();
@@ -136,6 +152,8 @@ impl<'a> FaultInjector<'a> {
                 Ok(_) => change(id, &operands)?,
                 Err(_) => self.step(id, &operands, as_eager)?,
             });
+            let read = self.program.nodes()[id].operands().iter();
+            read.filter(|&&at| last_uses[at] == id).for_each(|&at| changed[at] = None);
         }
         Ok(changed[output].as_ref().unwrap_or(&faultless[output]).to_f64_vec())
     }

@@ -4,6 +4,7 @@ use crate::graph::{Node, Program};
 use crate::ops::fault::{Fault, FaultSite, FaultyStep};
 use crate::reference::eager;
 use crate::tensor::float::{self, FloatFormat};
+use crate::tensor::real::Real;
 use crate::tensor::{dtype, movement, shape};
 use crate::{DType, HostTensor, Result};
 
@@ -30,9 +31,6 @@ pub(super) fn faulty(
     operands: &[&HostTensor],
     inputs: &[HostTensor],
 ) -> Result<HostTensor> {
-    let values: Vec<Vec<f64>> = operands.iter().map(|x| x.to_f64_vec()).collect();
-    let shaped: Vec<_> =
-        values.iter().zip(operands).map(|(values, x)| (&values[..], x.shape())).collect();
     let unchanged = || faultless(node, operands, inputs, false).map(|result| result.to_f64_vec());
     let each =
         |values: Vec<f64>, change: &dyn Fn(f64) -> f64| values.into_iter().map(change).collect();
@@ -58,7 +56,10 @@ pub(super) fn faulty(
             movement::select(&unchanged()?, node.shape(), axis, &halves)
         }
         _ => {
-            let step = FaultyStep { fault, site: FaultSite { program, node }, operands: &shaped };
+            let values = Vec::from_iter(operands.iter().map(|x| f64::read(x)));
+            let shaped =
+                Vec::from_iter(values.iter().zip(operands).map(|(x, y)| (&**x, y.shape())));
+            let step = FaultyStep::new(fault, FaultSite { program, node }, &shaped);
             node.op().operation().with_fault(&step).map_or_else(unchanged, Ok)?
         }
     };

@@ -146,7 +146,11 @@ impl Program {
 
 /// For each node, whether it is an input or is reached by walking back from `outputs`. `reads`
 /// gives the operands to follow from a node.
-fn reachable(nodes: &[Node], outputs: &[usize], reads: impl Fn(&Node) -> &[usize]) -> Vec<bool> {
+pub(crate) fn reachable(
+    nodes: &[Node],
+    outputs: &[usize],
+    reads: impl Fn(&Node) -> &[usize],
+) -> Vec<bool> {
     let mut reached = Vec::from_iter(nodes.iter().map(|node| matches!(node.op, Op::Input(_))));
     outputs.iter().for_each(|&id| reached[id] = true);
     for (id, node) in nodes.iter().enumerate().rev() {
@@ -159,7 +163,7 @@ fn reachable(nodes: &[Node], outputs: &[usize], reads: impl Fn(&Node) -> &[usize
 
 /// For each node, the index of the last node that reads it, after which its value can be freed. A
 /// node with no reader gets its own index, and an output gets `usize::MAX`.
-fn last_uses(program: &Program) -> Vec<usize> {
+pub(crate) fn last_uses(program: &Program) -> Vec<usize> {
     let mut last_use: Vec<usize> = (0..program.nodes.len()).collect();
     for (id, node) in program.nodes.iter().enumerate() {
         node.operands.iter().for_each(|&operand| last_use[operand] = id);

@@ -2,7 +2,7 @@
 //! to the dtype after each.
 
 use super::tiles::{self, Joined, Schedule, ScheduledNode, TileEvaluator, Tiling};
-use crate::graph::{Node, Program};
+use crate::graph::{Node, Program, reachable};
 use crate::ops::operation::EagerStep;
 use crate::ops::{Op, TensorType};
 use crate::tensor::{dtype, raw};
@@ -58,10 +58,8 @@ impl LazyEager {
             let is_conversion = *nodes[id].op() == Op::Cast;
             is_integer(&id) || !is_conversion && reads(&nodes[id]).iter().any(is_integer)
         };
-        let mut is_needed = Vec::from_iter((0..nodes.len()).map(can_fail));
-        for (id, node) in nodes.iter().enumerate().rev() {
-            reads(node).iter().for_each(|&read| is_needed[read] |= is_needed[id]);
-        }
+        let fallible = Vec::from_iter((0..nodes.len()).filter(|&id| can_fail(id)));
+        let is_needed = reachable(nodes, &fallible, reads);
         run_nodes(&self.program, &self.inputs, &[], |id| is_needed[id], self.threads).map(drop)
     }
 }

@@ -2,8 +2,9 @@
 //! implementations of `Operation::with_fault` share them.
 
 use super::{Fault, FaultSite};
+use crate::DType;
 use crate::tensor::dtype;
-use crate::tensor::float::{self, FloatFormat};
+use crate::tensor::float::FloatFormat;
 use crate::tensor::movement::{self, Shaped};
 
 /// The arguments of `Operation::with_fault`: a fault, and the node and operands to apply it to.
@@ -11,15 +12,22 @@ pub(crate) struct FaultyStep<'a> {
     pub fault: Fault,
     pub site: FaultSite<'a>,
     pub operands: &'a [Shaped<'a, f64>],
+    /// Whether the kernel's steps are rounded to `f32`.
+    rounds_to_f32: bool,
 }
 
-impl FaultyStep<'_> {
+impl<'a> FaultyStep<'a> {
+    pub fn new(fault: Fault, site: FaultSite<'a>, operands: &'a [Shaped<'a, f64>]) -> Self {
+        let rounds_to_f32 = fault.changes_rounding() && dtype::working(site.dtype()) == DType::F32;
+        Self { fault, site, operands, rounds_to_f32 }
+    }
+
     /// Applies `rule` to each row of the first operand along `axis`. Returns `None` if the rows are
     /// empty, since the fault then changes nothing.
     pub fn map_rows(&self, axis: usize, rule: impl Fn(&[f64]) -> Vec<f64>) -> Option<Vec<f64>> {
         let (x, from) = self.operands[0];
         let rows = movement::to_lines(x, from, axis);
-        let results = rows.chunks(from[axis].max(1)).flat_map(rule).collect();
+        let results = Vec::from_iter(rows.chunks(from[axis].max(1)).map(rule)).concat();
         (from[axis] > 0).then(|| movement::from_lines(results, self.site.shape(), axis))
     }
 
@@ -36,21 +44,22 @@ impl FaultyStep<'_> {
         }
     }
 
-    /// Rounds a product or a square as a kernel with the fault does before adding it to a sum.
-    fn term(&self, product: f64) -> f64 {
-        match self.fault {
-            Fault::NarrowSums(dtype, _, true) => FloatFormat::of(dtype).nearest(product),
-            Fault::NarrowSums(..) => product,
-            Fault::NarrowSquares => float::round(product, self.site.dtype()),
-            _ => self.working(product),
-        }
+    /// Rounds products or squares as a kernel with the fault does before adding them to a sum.
+    fn round_terms(&self, terms: &mut [f64]) {
+        let format = match self.fault {
+            Fault::NarrowSums(dtype, _, true) => FloatFormat::of(dtype),
+            Fault::NarrowSums(..) => return,
+            Fault::NarrowSquares => FloatFormat::of(self.site.dtype()),
+            _ => return terms.iter_mut().for_each(|term| *term = self.working(*term)),
+        };
+        terms.iter_mut().for_each(|term| *term = format.nearest(*term));
     }
 
     /// Rounds `value` to f32 (f64 in f64 tests) if the simulated bug changes how values are
     /// rounded. Other bugs are simulated in f64, so `value` stays unchanged.
+    #[inline]
     pub fn working(&self, value: f64) -> f64 {
-        let working = dtype::working(self.site.dtype());
-        if self.fault.changes_rounding() { float::round(value, working) } else { value }
+        if self.rounds_to_f32 { f64::from(value as f32) } else { value }
     }
 
     /// The divisor of a mean or a variance. It is `row.len() - correction`, unless the fault is a
@@ -67,8 +76,9 @@ impl FaultyStep<'_> {
         let n = row.len() as f64;
         let center = if is_centered { self.working(self.total(row) / n) } else { 0.0 };
         let squares = |center: f64| {
-            let terms = row.iter().map(|x| self.term(self.working(x - center).powi(2)));
-            self.total(&Vec::from_iter(terms))
+            let mut terms = Vec::from_iter(row.iter().map(|x| self.working(x - center).powi(2)));
+            self.round_terms(&mut terms);
+            self.total(&terms)
         };
         let squares = match self.fault {
             Fault::OnePassVariance(_) => {

@@ -2,6 +2,7 @@
 //! that it may drop.
 
 use crate::DType;
+use crate::host::simd;
 use crate::tensor::float::FloatFormat;
 use std::array::from_fn;
 use std::ops::Range;
@@ -53,8 +54,17 @@ impl SummationOrder {
     ) -> [f64; N] {
         let add = |a: [f64; N], b: [f64; N]| from_fn(|at| format.nearest(a[at] + b[at]));
         let in_lanes = |lanes: usize| {
-            let lane = |lane| terms.iter().copied().skip(lane).step_by(lanes).fold([0.0; N], add);
-            (0..lanes).map(lane).collect::<Vec<_>>()
+            let mut sums = vec![[0.0; N]; lanes];
+            simd::vectorised(
+                #[inline(always)]
+                || {
+                    for group in terms.chunks(lanes) {
+                        let pairs = sums.as_flattened_mut().iter_mut().zip(group.as_flattened());
+                        pairs.for_each(|(sum, term)| *sum = format.nearest(*sum + term));
+                    }
+                },
+            );
+            sums
         };
         match self {
             Self::Lanes(lanes) => in_lanes(lanes).into_iter().fold([0.0; N], add),

@@ -67,6 +67,10 @@ impl Operation for MaxOrMin {
 pub(crate) fn extreme_of<T: Real>(line: &[T], pick: Binary) -> T {
     /// The number of elements that are compared side by side, so that the loop vectorises.
     const LANES: usize = 16;
+    let in_order = || line.iter().fold(line[0], |best, &x| pick.eval(best, x));
+    if line.len() < LANES {
+        return in_order();
+    }
     let sign = if pick == Binary::Maximum { T::ONE } else { -T::ONE };
     let (groups, rest) = line.as_chunks::<LANES>();
     let (mut lanes, mut has_nan) = ([sign * line[0]; LANES], false);
@@ -79,7 +83,7 @@ pub(crate) fn extreme_of<T: Real>(line: &[T], pick: Binary) -> T {
     let pick = |best, x| pick.eval(best, x);
     let best = lanes.map(|x| sign * x).into_iter().chain(rest.iter().copied()).fold(line[0], pick);
     // Which NaN or which zero is picked depends on the order.
-    if has_nan || best == T::ZERO { line.iter().copied().fold(line[0], pick) } else { best }
+    if has_nan || best == T::ZERO { in_order() } else { best }
 }
 
 /// The index of the first maximum or minimum, as `pick` says. NaN wins over any number.

@@ -5,6 +5,7 @@
 //! to minimise the residual.
 
 use super::suspects::{self, Suspect};
+use crate::host::env::threads;
 use tensor_parity_kernels::Result;
 use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput};
 use tensor_parity_kernels::graph::Program;
@@ -123,21 +124,29 @@ impl CauseSearch<'_> {
     /// so only the most promising of those are fitted and returned.
     fn try_all(&self, suspects: impl Iterator<Item = Suspect>) -> Vec<TriedSuspect> {
         let can_fit = self.observed.distinct(MIN_VALUES) == MIN_VALUES;
-        let (mut tried, mut to_fit) = (vec![], vec![]);
-        for suspect in suspects {
-            match parameter(suspect.fault) {
-                None => tried.extend(self.try_out(suspect).map(|(tried, _)| tried)),
-                Some(_) if can_fit => to_fit.extend(self.first_step(suspect)),
-                Some(_) => {}
-            }
-        }
+        let (to_fit, fixed): (Vec<_>, Vec<_>) =
+            suspects.partition(|x| parameter(x.fault).is_some());
+        let mut tried = self.each(&fixed, |suspect| Some(self.try_out(suspect.clone())?.0));
+        let to_fit = if can_fit { &to_fit[..] } else { &[] };
+        let mut to_fit = self.each(to_fit, |suspect| self.first_step(suspect.clone()));
         to_fit.retain(|fit| fit.0 < PROMISING);
         to_fit.sort_by(|a, b| a.0.total_cmp(&b.0));
         let (scales, epsilons): (Vec<_>, Vec<_>) =
             to_fit.into_iter().partition(|fit| matches!(fit.1.fault, Fault::Scale(_)));
         let promising = scales.iter().take(MAX_FITS).chain(epsilons.iter().take(MAX_FITS));
-        tried.extend(promising.filter_map(|(_, suspect, guess)| self.fit(suspect, *guess)));
+        let promising = Vec::from_iter(promising);
+        tried.extend(self.each(&promising, |(_, suspect, guess)| self.fit(suspect, *guess)));
         tried
+    }
+
+    /// What `work` gives for each of `tasks`, on several threads.
+    fn each<T: Sync, R: Send + Sync>(
+        &self,
+        tasks: &[T],
+        work: impl Fn(&T) -> Option<R> + Sync,
+    ) -> Vec<R> {
+        let results = self.rerun.each(tasks.len(), threads(), |at| work(&tasks[at]));
+        results.into_iter().flatten().collect()
     }
 
     /// Runs the graph with a suspected fault, and returns how well that matches the kernel, with
