@@ -384,6 +384,24 @@ fn an_index_out_of_range_is_an_error() {
 }
 
 #[test]
+fn a_closure_with_a_large_result_is_the_reference_for_all_of_it() {
+    let cubes = |x: &HostTensor| Vec::from_iter(x.to_f64_vec().iter().map(|x| x.powi(3)));
+    for len in [256, 257, 20_000] {
+        let case = case(DType::F32, |g| {
+            Expr::custom("cube", &[g.randn("x", [len])], [len], move |x| cubes(&x[0]))
+        });
+        let mut values = cubes(&case.inputs()["x"]);
+        assert_eq!(case.exact()[0].to_f64_vec(), values);
+        let judge = |values: &[f64]| {
+            case.judge(&[HostTensor::from_f64(values.to_vec(), [len], DType::F32)])
+        };
+        assert_says(&judge(&values), Verdict::Pass, &[]);
+        values[len - 1] = 0.0;
+        assert_says(&judge(&values), Verdict::Wrong, &[]);
+    }
+}
+
+#[test]
 fn a_closure_is_a_reference_for_kernels_and_is_never_compiled() {
     let product = |operands: &[HostTensor]| {
         operands[0].as_slice::<f64>().chunks(50).map(|row| row.iter().product()).collect()

@@ -46,7 +46,7 @@ macro_rules! dot {
             let ((a, last_a), (b, last_b)) = (a[..len].as_chunks(), b[..len].as_chunks());
             let [mut sums, more] = lanes(a, b);
             sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
-            let quarter = |first: usize| sums[first..].iter().step_by(4).sum::<$float>();
+            let quarter = |i: usize| if $width > 4 { sums[i] + sums[(i + 4) % $width] } else { sums[i] };
             let whole = (quarter(0) + quarter(2)) + (quarter(1) + quarter(3));
             last_a.iter().zip(last_b).fold(whole, |sum, (a, b)| sum + a * b)
         }
@@ -61,6 +61,28 @@ dot! {
 dot! {
     /// Like [`dot`], in `f32`.
     dot_f32: f32, 8, _mm256_loadu_ps, _mm256_mul_ps, _mm256_add_ps
+}
+
+/// The sum of the squared `values` with each of two sets of `weights`.
+pub(crate) fn weighted_squares(values: &[f32], weights: [&[f32]; 2]) -> [f32; 2] {
+    const LANES: usize = 16;
+    let [(groups, rest), (a, last_a), (b, last_b)] =
+        [values, weights[0], weights[1]].map(|x| x[..values.len()].as_chunks::<LANES>());
+    let lanes = simd::vectorised(
+        #[inline(always)]
+        || {
+            let mut sums = [[0.0; LANES]; 2];
+            for ((group, a), b) in groups.iter().zip(a).zip(b) {
+                for (sums, weights) in sums.iter_mut().zip([a, b]) {
+                    (0..LANES).for_each(|i| sums[i] += weights[i] * (group[i] * group[i]));
+                }
+            }
+            sums
+        },
+    );
+    [(&lanes[0], last_a), (&lanes[1], last_b)].map(|(lanes, last)| {
+        rest.iter().zip(last).fold(total_f32(lanes), |sum, (x, weight)| sum + weight * (x * x))
+    })
 }
 
 /// The number of terms that are summed at a time. They stay in the L1 cache.
@@ -99,6 +121,8 @@ mod tests {
             let narrow = Vec::from_iter(values.iter().map(|&x| x as f32));
             assert_eq!([total(&values), total_f32(&narrow).into()], [sum as f64; 2]);
             assert_eq!(dot(&values, &values), total_of(&values, |x| x * x));
+            let squares = weighted_squares(&narrow, [&vec![1.0; len], &vec![0.5; len]]);
+            assert_eq!(squares.map(f64::from), [1.0, 0.5].map(|x| x * dot(&values, &values)));
         }
     }
 }

@@ -5,7 +5,7 @@ use super::alike::{equal_share, error_subset};
 use super::limits::Averages;
 use super::local::OperandPoint;
 use super::precision::rounded_square;
-use super::samples::{ErrorSample, SquaredErrors};
+use super::samples::{BLOCK, ErrorSample, SquaredErrors};
 use crate::HostTensor;
 use crate::host::pages;
 use crate::tensor::{movement, raw, shape};
@@ -86,10 +86,19 @@ impl Deviation {
         Self((deviation.to_bits() >> 32) as u32)
     }
 
-    /// A vector of zeros whose memory pages are not touched yet. `vec!` would write to every page,
-    /// because it does not know that this type's zero is all zero bits.
-    pub fn zeros(len: usize) -> Vec<Self> {
-        pages::zeros(len).into_iter().map(Self).collect()
+    /// The largest of `all`, or zero if there are none. The loop vectorises.
+    #[inline(always)]
+    pub fn largest(all: impl Iterator<Item = Self>) -> Self {
+        Self(all.map(|deviation| deviation.0).fold(0, u32::max))
+    }
+
+    /// The largest finite one of `all`, or zero if there is none. The loop vectorises.
+    #[inline(always)]
+    pub fn largest_finite(all: impl Iterator<Item = Self>) -> Self {
+        // This shift makes Inf and NaN wrap around to negative numbers.
+        let shift = (1 << 31) - Self::new(f64::INFINITY).0;
+        let shifted = all.map(|deviation| deviation.0.wrapping_add(shift) as i32);
+        Self(shifted.fold(shift as i32, i32::max) as u32 - shift)
     }
 
     /// This standard deviation, or zero if it is infinite, as for an element that may have any
@@ -144,11 +153,11 @@ impl Estimate {
         self.deviation.get(flat).map_or(0.0, |deviation| deviation.get())
     }
 
-    /// The standard deviations of `len` elements from position `start` on. `len` is at most 256.
+    /// The standard deviations of `len` elements from position `start` on. `len` is at most [`BLOCK`].
     #[inline(always)]
     pub(crate) fn deviations(&self, start: usize, len: usize) -> &[Deviation] {
         if self.is_exact() {
-            &[Deviation::ZERO; 256][..len]
+            &[Deviation::ZERO; BLOCK][..len]
         } else {
             &self.deviation[start..][..len]
         }

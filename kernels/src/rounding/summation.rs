@@ -6,7 +6,7 @@
 
 use super::alike::{ComparedPairs, StridedLine, is_ramp};
 use super::precision::{FormatRounding, MIN_VARIANCE, larger, rounded_square};
-use super::samples::ElementEstimate;
+use super::samples::{BLOCK, ElementEstimate};
 use crate::host::simd;
 use crate::tensor::float::is_power_of_two;
 
@@ -54,6 +54,7 @@ pub(crate) struct SumProfile {
 }
 
 /// Statistics of `N` left-to-right sums, gathered side by side so that the loop vectorises.
+#[derive(Clone, Copy)]
 pub(crate) struct RunningSums<const N: usize> {
     /// Separate sums of the even and the odd terms. The one with the latest term is at index 1.
     alternate: [[f64; N]; 2],
@@ -66,9 +67,7 @@ pub(crate) struct RunningSums<const N: usize> {
     /// The largest magnitude of a partial sum.
     pub largest: [f64; N],
     /// The smallest magnitude of a non-zero term.
-    smallest: [f64; N],
-    /// The number of positive terms minus the number of negative ones.
-    pub signs: [f64; N],
+    pub smallest: [f64; N],
 }
 
 impl<const N: usize> RunningSums<N> {
@@ -82,30 +81,37 @@ impl<const N: usize> RunningSums<N> {
             strided: zeros,
             largest: zeros,
             smallest: [f64::INFINITY; N],
-            signs: zeros,
         }
     }
 
-    /// The statistics after these further terms.
+    /// Adds these further `terms`. The loop vectorises reliably only in a function of its own.
+    #[inline(never)]
+    pub fn extend(&mut self, terms: &[[f64; N]]) {
+        simd::vectorised(
+            #[inline(always)]
+            || {
+                let mut sums = *self;
+                for terms in terms {
+                    sums.push(terms);
+                }
+                *self = sums;
+            },
+        );
+    }
+
     #[inline(always)]
-    pub fn with(self, terms: impl Iterator<Item = [f64; N]>) -> Self {
-        let mut sums = self;
-        for terms in terms {
-            for (i, term) in terms.into_iter().enumerate() {
-                let (other, latest) = (sums.alternate[1][i], sums.alternate[0][i] + term);
-                let (sum, size) = (other + latest, term.abs());
-                (sums.alternate[0][i], sums.alternate[1][i]) = (other, latest);
-                sums.squares[i] += term * term;
-                sums.partials[i] += sum * sum;
-                sums.strided[i] += latest * latest;
-                sums.largest[i] =
-                    if sum.abs() > sums.largest[i] { sum.abs() } else { sums.largest[i] };
-                let size = if size > 0.0 { size } else { f64::INFINITY };
-                sums.smallest[i] = if size < sums.smallest[i] { size } else { sums.smallest[i] };
-                sums.signs[i] += if term == 0.0 { 0.0 } else { 1f64.copysign(term) };
-            }
+    fn push(&mut self, terms: &[f64; N]) {
+        for (i, term) in terms.iter().enumerate() {
+            let (other, latest) = (self.alternate[1][i], self.alternate[0][i] + term);
+            let (sum, size) = (other + latest, term.abs());
+            (self.alternate[0][i], self.alternate[1][i]) = (other, latest);
+            self.squares[i] += term * term;
+            self.partials[i] += sum * sum;
+            self.strided[i] += latest * latest;
+            self.largest[i] = if sum.abs() > self.largest[i] { sum.abs() } else { self.largest[i] };
+            let size = if size > 0.0 { size } else { f64::INFINITY };
+            self.smallest[i] = if size < self.smallest[i] { size } else { self.smallest[i] };
         }
-        sums
     }
 
     /// The statistics that decide the rounding error of sum `i`, whose terms are `line`. `pairs`
@@ -168,21 +174,25 @@ impl RunningSums<1> {
                 sums[i] = sums[i - 1] + lanes[parity..].iter().step_by(2).sum::<f64>();
             }
         }
-        let parts = parts.with((0..len).map(
-            #[inline(always)]
-            |at| std::array::from_fn(|i| segments[i][at]),
-        ));
+        let mut side_by_side = Vec::with_capacity(len.min(BLOCK));
+        for start in (0..len).step_by(BLOCK) {
+            let [a, b, c, d] = segments.map(|segment| &segment[start..len.min(start + BLOCK)]);
+            side_by_side.clear();
+            side_by_side
+                .extend(a.iter().zip(b).zip(c).zip(d).map(|(((&a, &b), &c), &d)| [a, b, c, d]));
+            parts.extend(&side_by_side);
+        }
         let total = |lanes: [f64; SEGMENTS]| [lanes.iter().sum()];
-        let joined = Self {
+        let mut joined = Self {
             alternate: parts.alternate.map(|sums| [sums[SEGMENTS - 1]]),
             squares: total(parts.squares),
             partials: total(parts.partials),
             strided: total(parts.strided),
             largest: [parts.largest.into_iter().fold(0.0, f64::max)],
             smallest: [parts.smallest.into_iter().fold(f64::INFINITY, f64::min)],
-            signs: total(parts.signs),
         };
-        joined.with(line[SEGMENTS * len..].iter().map(|&term| [term]))
+        line[SEGMENTS * len..].iter().for_each(|&term| joined.push(&[term]));
+        joined
     }
 }
 

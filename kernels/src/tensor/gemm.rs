@@ -37,6 +37,13 @@ pub(crate) fn mapped<'a, X: Copy, T>(
     }
 }
 
+/// The product of `a` (`m` by `k`) and `b` (`k` by `n`), where `sizes` is `[m, k, n]`.
+pub(crate) fn product<T: Real>(a: &[T], b: &RightOperand<'_, T>, sizes: [usize; 3]) -> Vec<T> {
+    let mut out = vec![T::ZERO; sizes[0] * sizes[2]];
+    T::gemm(a, b, sizes, &mut out);
+    out
+}
+
 /// Adds the product of `a` (`m` by `k`) and `b` (`k` by `n`) to `out`. `a` and `out` are row-major.
 /// A *panel* is `WIDTH` columns of `b`, which should fill two vectors.
 pub(super) fn add_product<T: Real, const WIDTH: usize>(

@@ -34,15 +34,25 @@ pub fn tensor(shape: &[usize], dtype: DType) -> HostTensor {
 }
 
 /// The positions of the elements in `bytes` that still hold the marker, and so were never written.
-fn find(bytes: &[u8], dtype: DType) -> impl Iterator<Item = usize> {
-    let marker = element(dtype);
-    let elements = bytes.chunks(dtype.size()).enumerate();
-    elements.filter(move |(_, bytes)| Some(*bytes) == marker.as_deref()).map(|(flat, _)| flat)
+fn find(bytes: &[u8], dtype: DType) -> Vec<usize> {
+    fn positions_of<const SIZE: usize>(marker: [u8; SIZE], bytes: &[u8]) -> Vec<usize> {
+        let elements = bytes.as_chunks().0;
+        // This first test vectorises, and most outputs have no marker.
+        let is_any = elements.iter().fold(false, |any, &element| any | (element == marker));
+        (0..elements.len()).take_while(|_| is_any).filter(|&at| elements[at] == marker).collect()
+    }
+    match element(dtype).as_deref() {
+        None => vec![],
+        Some(&[a]) => positions_of([a], bytes),
+        Some(&[a, b]) => positions_of([a, b], bytes),
+        Some(&[a, b, c, d]) => positions_of([a, b, c, d], bytes),
+        Some(marker) => positions_of::<8>(marker.try_into().expect("no type is wider"), bytes),
+    }
 }
 
 /// The row-major positions at which a tensor still holds the marker, and so was never written.
 pub fn positions(tensor: &HostTensor) -> Vec<usize> {
-    find(raw::bytes(&raw::dense(tensor)), tensor.dtype()).collect()
+    find(raw::bytes(&raw::dense(tensor)), tensor.dtype())
 }
 
 /// Fails if `dtype` is `bool` and the buffer `name` still holds the marker for unwritten memory.
@@ -50,7 +60,7 @@ pub fn positions(tensor: &HostTensor) -> Vec<usize> {
 /// 1.
 pub(crate) fn check_masks(bytes: &[u8], dtype: DType, name: &str) -> Result<()> {
     if dtype == DType::Bool
-        && let Some(flat) = find(bytes, dtype).next()
+        && let Some(flat) = find(bytes, dtype).first()
     {
         let message = format!("element {flat} of {name} was never written");
         return Err(Error::memory_fault(message));

@@ -3,7 +3,8 @@
 
 use super::{AlignedBytes, Element, HostTensor, TensorStorage, shape, with_element};
 use crate::DType;
-use crate::host::{pages, simd, threads};
+use crate::host::partitioned::Partitioned;
+use crate::host::{simd, threads};
 use half::{bf16, f16};
 use std::ops::Range;
 use std::panic::RefUnwindSafe;
@@ -133,10 +134,10 @@ fn f16_value(x: f16) -> f64 {
 pub(crate) fn to_f64(tensor: &HostTensor, threads: usize) -> Vec<f64> {
     const PART: usize = 1 << 15;
     let tensor = if tensor.is_contiguous() { tensor.clone() } else { dense(tensor) };
-    let mut values = pages::zeros(tensor.len());
-    let parts = (0..).step_by(PART).zip(values.chunks_mut(PART)).collect();
-    threads::map_owned(threads, parts, |(start, part)| read(&tensor, start, part));
-    values
+    let mut values = Partitioned::new(vec![], tensor.len());
+    let parts = (0..).step_by(PART).zip(values.parts(PART)).collect();
+    threads::map_owned(threads, parts, |(start, part)| read(&tensor, start, part.open()));
+    values.finish()
 }
 
 /// Selects the slices along axis 0 that `order` lists. A slice may be listed more than once.

@@ -1,7 +1,7 @@
 //! The memory that holds a tensor's elements.
 
 use super::Element;
-use crate::host::pages;
+use crate::host::{pages, threads};
 use std::alloc::{self, Layout};
 use std::mem::MaybeUninit;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -27,7 +27,10 @@ unsafe impl Sync for AlignedBytes {}
 
 impl AlignedBytes {
     /// `count` copies of `pattern`.
-    pub(crate) fn repeating(pattern: &[u8], count: usize) -> Self {
+    pub(crate) fn repeating(pattern: &[u8], count: usize, threads: usize) -> Self {
+        /// A thread writes about this many bytes at a time. They stay in its cache, from where they
+        /// are copied.
+        const PART: usize = 1 << 18;
         let len = pattern.len().checked_mul(count).expect("shapes are limited");
         let layout = Self::layout(len);
         // SAFETY: the layout's size is not zero.
@@ -37,13 +40,16 @@ impl AlignedBytes {
         // SAFETY: these are the bytes just allocated, and nothing else refers to them.
         let memory =
             unsafe { slice::from_raw_parts_mut(start.as_ptr().cast::<MaybeUninit<u8>>(), len) };
-        let mut written = pattern.len().min(len);
-        memory[..written].write_copy_of_slice(&pattern[..written]);
-        while written < len {
-            let more = written.min(len - written);
-            memory.copy_within(..more, written);
-            written += more;
-        }
+        let parts = memory.chunks_mut(PART.next_multiple_of(pattern.len().max(1))).collect();
+        threads::map_owned(threads, parts, |part| {
+            let mut written = pattern.len();
+            part[..written].write_copy_of_slice(pattern);
+            while written < part.len() {
+                let more = written.min(part.len() - written);
+                part.copy_within(..more, written);
+                written += more;
+            }
+        });
         Self { start, len }
     }
 
@@ -90,7 +96,7 @@ impl TensorStorage {
 
     /// Copies `bytes` into new memory that starts on a cache line.
     pub(crate) fn copy(bytes: &[u8]) -> Self {
-        Self::share(Arc::new(AlignedBytes::repeating(bytes, 1)))
+        Self::share(Arc::new(AlignedBytes::repeating(bytes, 1, 1)))
     }
 
     /// Refers to `bytes` without copying them.

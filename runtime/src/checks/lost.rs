@@ -37,18 +37,14 @@ pub(super) fn gap(
     may_trace: bool,
 ) -> Result<Option<CoverageGap>> {
     let Tolerance::Budget(budget) = &measured.check.tolerance else { return Ok(None) };
-    if !result.dtype().is_float() {
+    let contract = measured.criteria.contract();
+    let share = far_off(case, contract);
+    if !result.dtype().is_float() || measured.tally.sizes.lose_no_digits(result.len(), share) {
         return Ok(None);
     }
-    let contract = measured.criteria.contract();
     let min_normal = FloatFormat::of(result.dtype()).min_normal;
     let least = if measured.criteria.flush_subnormals { min_normal } else { 0.0 };
-    let lost = Magnitudes::new(&budget.estimate, threads()).lost(
-        result,
-        far_off(case, contract),
-        least,
-        threads(),
-    );
+    let lost = Magnitudes::new(&budget.estimate, threads()).lost(result, share, least, threads());
     let text = "whose digits rounding may destroy";
     let gap = CoverageGap::new("lost_digits", lost.count, "element", text);
     let Some(&first) = lost.first.first() else { return Ok((lost.count > 0).then_some(gap)) };

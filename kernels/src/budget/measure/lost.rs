@@ -14,6 +14,30 @@ const ALL_DIGITS: f64 = 0.5;
 /// that length clamped to this range.
 const SEGMENT: [usize; 2] = [16, 256];
 
+/// The size of a tensor's errors beside that of its values. It is gathered while the tensor is
+/// measured, and usually shows that no element has lost its digits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ErrorSizes {
+    /// An upper bound on the errors and on their standard deviations.
+    pub(super) largest: f64,
+    /// A lower bound on the sum of the reference's magnitudes.
+    pub(super) of_reference: f64,
+}
+
+impl ErrorSizes {
+    pub(super) const UNKNOWN: Self = Self { largest: f64::INFINITY, of_reference: 0.0 };
+
+    pub(super) fn merge(&mut self, other: Self) {
+        self.largest = self.largest.max(other.largest);
+        self.of_reference += other.of_reference;
+    }
+
+    /// True if [`Magnitudes::lost`] is sure to find nothing among the tensor's `len` elements.
+    pub fn lose_no_digits(self, len: usize, share: f64) -> bool {
+        self.largest < share.min(ALL_DIGITS) * self.of_reference / len as f64
+    }
+}
+
 /// A reference tensor, with the size that each element's error is compared with.
 pub struct Magnitudes<'a> {
     estimate: &'a Estimate,

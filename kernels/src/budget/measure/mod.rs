@@ -14,7 +14,7 @@ mod trend;
 
 pub use bits::{differences, nan_flags};
 pub use distance::{TensorDistance, distance};
-pub use lost::Magnitudes;
+pub use lost::{ErrorSizes, Magnitudes};
 pub use probes::SensitivityProbes;
 pub use ratios::{ErrorRatios, FailingElements};
 pub use tolerance::{
@@ -85,6 +85,8 @@ pub struct ErrorSummary {
     pub hidden: usize,
     /// Elements that pass only because the eager reference overflows to the same result.
     pub as_eager: ElementCount,
+    /// The size of the errors beside that of the values, under a rounding budget.
+    pub sizes: ErrorSizes,
     /// The weighted sum of the squared ratios of error to allowed error, and the sum of the
     /// weights. `normalised` weights all elements equally, and `raw` each by its squared allowed
     /// error.
@@ -109,6 +111,7 @@ impl ErrorSummary {
     }
 
     fn add(&mut self, flat: usize, value: f64, verdict: ElementVerdict) {
+        self.sizes = ErrorSizes::UNKNOWN;
         if !value.is_finite() {
             self.nonfinite.push(flat);
         }
@@ -161,6 +164,7 @@ impl ErrorSummary {
         self.skipped += later.skipped;
         self.hidden += later.hidden;
         self.as_eager.merge(later.as_eager);
+        self.sizes.merge(later.sizes);
         self.add_squares(later.squares);
         self
     }

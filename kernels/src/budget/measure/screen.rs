@@ -1,13 +1,14 @@
 //! Vectorised fast paths for measuring blocks in which every element is an ordinary finite number.
 
+use super::lost::ErrorSizes;
 use super::{ErrorSummary, Tolerance, ToleranceCheck};
 use crate::host::{simd, sums};
+use crate::rounding::estimate::Deviation;
 use crate::rounding::limits::Averages;
 use crate::{DType, HostTensor};
 use std::ops::Range;
 
-/// The most elements that [`BlockMeasures`] takes at once.
-pub(super) const BLOCK: usize = 256;
+pub(super) use crate::rounding::samples::BLOCK;
 
 /// The measures of a block of elements against a rounding budget.
 pub(super) struct BlockMeasures {
@@ -18,11 +19,18 @@ pub(super) struct BlockMeasures {
     /// The number of elements that are allowed an error.
     count: usize,
     len: usize,
+    sizes: ErrorSizes,
 }
 
 impl BlockMeasures {
     pub fn new() -> Self {
-        Self { ratios: [0.0; BLOCK], counted: [[0.0; BLOCK]; 3], count: 0, len: 0 }
+        Self {
+            ratios: [0.0; BLOCK],
+            counted: [[0.0; BLOCK]; 3],
+            count: 0,
+            len: 0,
+            sizes: ErrorSizes::default(),
+        }
     }
 
     /// Measures `values`, the elements from position `start` on, and returns each one's error
@@ -40,30 +48,41 @@ impl BlockMeasures {
         let (wanted, deviations) =
             (&budget.estimate.values()[start..][..len], budget.estimate.deviations(start, len));
         let (ratios, [counted, errors, allowances]) = (&mut self.ratios, &mut self.counted);
-        let (unusual, count) = simd::vectorised(
+        let (unusual, count, largest) = simd::vectorised(
             #[inline(always)]
             move || {
-                let (mut unusual, mut count, len) = (0, 0, len.min(BLOCK));
+                let (mut unusual, mut count, mut largest, len) = (0, 0, 0, len.min(BLOCK));
                 let (values, wanted, deviations) =
                     (&values[..len], &wanted[..len], &deviations[..len]);
+                // Positive floats sort like their bit patterns, with Inf and NaN last.
+                let order = |x: f64| x.abs().to_bits() as i64;
                 for at in 0..len {
-                    let (value, wanted, deviation) = (values[at], wanted[at], deviations[at].get());
+                    let (value, wanted) = (values[at], wanted[at]);
                     let has_other_sign = (value == wanted) & (value.to_bits() != wanted.to_bits());
-                    let are_finite = value.is_finite() & deviation.is_finite();
-                    let is_usual = are_finite & (wanted.abs() <= scale.format.max);
-                    unusual += u64::from(!is_usual | signed_zero & has_other_sign);
-                    [ratios[at], allowances[at]] = scale.measure(value, wanted, deviation);
+                    let is_in_range = wanted.abs() <= scale.format.max;
+                    unusual += u64::from(!is_in_range | signed_zero & has_other_sign);
+                    largest = largest.max(order(value - wanted));
                 }
-                for at in 0..len {
-                    count += usize::from(allowances[at] > 0.0);
-                    counted[at] = if allowances[at] > 0.0 { ratios[at] } else { 0.0 };
-                    errors[at] = counted[at] * allowances[at];
-                }
-                (unusual, count)
+                scale.specialised(
+                    #[inline(always)]
+                    |scale| {
+                        for at in 0..len {
+                            let [ratio, allowed] =
+                                scale.measure(values[at], wanted[at], deviations[at].get());
+                            count += usize::from(allowed > 0.0);
+                            (ratios[at], allowances[at]) = (ratio, allowed);
+                            counted[at] = if allowed > 0.0 { ratio } else { 0.0 };
+                            errors[at] = counted[at] * allowed;
+                        }
+                    },
+                );
+                let widest = Deviation::largest(deviations.iter().copied()).get();
+                (unusual, count, f64::from_bits(largest.max(order(widest)) as u64))
             },
         );
+        self.sizes = ErrorSizes { largest, of_reference: sums::total_of(wanted, f64::abs) };
         (self.len, self.count) = (len, count);
-        (unusual == 0).then_some(&self.ratios[..len])
+        (unusual == 0 && largest.is_finite()).then_some(&self.ratios[..len])
     }
 
     /// Measures a block and adds it to `summary`, as [`ErrorSummary::add`] does for one element.
@@ -86,6 +105,7 @@ impl BlockMeasures {
         }
         let [ratios, errors, allowed] =
             self.counted.each_ref().map(|x| sums::dot(&x[..self.len], x));
+        summary.sizes.merge(self.sizes);
         summary.add_squares(Averages {
             normalised: [ratios, self.count as f64],
             raw: [errors, allowed],
@@ -136,7 +156,6 @@ mod tests {
     use super::*;
     use crate::budget::measure::Budget;
     use crate::rounding::Estimate;
-    use crate::rounding::estimate::Deviation;
     use crate::tensor::random::RandomStream;
     use approx::assert_relative_eq;
     use std::sync::Arc;

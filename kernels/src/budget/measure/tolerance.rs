@@ -134,7 +134,10 @@ impl ElementVerdict {
 #[inline(always)]
 fn ratio(error: f64, allowed: f64) -> f64 {
     let quotient = error / allowed;
-    if error <= allowed { quotient.min(1.0) } else { quotient.max(1f64.next_up()) }
+    // Plain comparisons are faster than `min` and `max`.
+    let at_most = if quotient < 1.0 { quotient } else { 1.0 };
+    let at_least = if quotient > 1.0 { quotient } else { 1f64.next_up() };
+    if error <= allowed { at_most } else { at_least }
 }
 
 impl ToleranceCheck {
@@ -344,6 +347,16 @@ pub(super) struct BudgetScale {
 }
 
 impl BudgetScale {
+    /// Calls `work` with this scale. In the usual case its options are constants, which shortens a
+    /// loop that is inlined here.
+    #[inline(always)]
+    pub fn specialised<T>(self, mut work: impl FnMut(Self) -> T) -> T {
+        match self.flushes || self.rounds_once {
+            true => work(self),
+            false => work(Self { flushes: false, rounds_once: false, ..self }),
+        }
+    }
+
     /// Returns `[ratio, allowed]` for one finite element: its error divided by the allowed error,
     /// and that allowed error.
     #[inline(always)]

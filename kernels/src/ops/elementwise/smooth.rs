@@ -57,6 +57,11 @@ impl Unary {
             }
             in_tails
                 .fetch_add(self.add_own_errors(block, is_singular, precision), Ordering::Relaxed);
+            for at in (0..block.len()).take_while(|_| is_singular) {
+                if block.operands(at)[0].reaches(0.0) {
+                    block.set(at, LocalError::unbounded(block.get(at).value));
+                }
+            }
         });
         Estimate { in_tails: in_tails.into_inner(), ..result }
     }
@@ -106,6 +111,9 @@ impl Unary {
             },
         );
 
+        if is_curved.iter().sum::<u64>() == 0 {
+            return;
+        }
         let curved = Vec::from_iter((0..len).filter(|&at| is_curved[at] != 0));
         let arguments = |&at: &usize| probe_arguments(block.operands(at)[0], lowest);
         let mut nearby = Vec::from_iter(curved.iter().map(arguments));
@@ -144,10 +152,8 @@ impl Unary {
                     for at in 0..block.len() {
                         let ([x], local) = (block.operands(at), block.get(at));
                         let (local, is_in_tail) = function.with_own_errors(x.value, local, &precision);
-                        let is_at_pole = is_singular & x.reaches(0.0);
-                        let pole = LocalError::unbounded(local.value);
-                        block.set(at, if is_at_pole { pole } else { local });
-                        in_tails += usize::from(is_in_tail & !is_at_pole);
+                        block.set(at, local);
+                        in_tails += usize::from(is_in_tail & !(is_singular & x.reaches(0.0)));
                     }
                     in_tails
                 })

@@ -4,17 +4,16 @@
 //! inherited variances and the error samples are computed as further matrix products. The other
 //! statistics of a dot product are estimated from a [`FactorSummary`] of its row and of its column.
 
-use super::dense;
 use super::factors::{FactorSummary, factors, table};
 use super::sums::SumRule;
-use super::tensor_cores;
+use super::{dense, squares, tensor_cores};
 use crate::host::simd;
 use crate::ops::prelude::*;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::samples::{
     Entries, EntryColumns, EstimateBlock, PIECE, SAMPLE_STEP, ThreadOutput, fill, narrowed,
 };
-use crate::tensor::gemm::{self, AHEAD, RightOperand};
+use crate::tensor::gemm::{self, AHEAD, product};
 use std::ops::Range;
 
 /// The operands' simulated errors go through the matmul in `f32`, with each row and column scaled
@@ -37,8 +36,8 @@ pub(crate) fn matmul([a, b]: [Arc<Estimate>; 2], precision: &NodePrecision) -> E
         operands: [&a, &b],
         sizes: if is_stacked { [shape::count(a_batch) * m, k, n] } else { [m, k, n] },
         pairs: if is_stacked { vec![(0, 0)] } else { dense::batch_pairs(&a.shape, &b.shape) },
-        rows: factors(&a, a.shape.len() - 1, precision),
-        columns: table(&factors(&b, b.shape.len() - 2, precision)),
+        rows: factors(&a, a.shape.len() - 1, on_tensor_cores, precision),
+        columns: table(&factors(&b, b.shape.len() - 2, on_tensor_cores, precision)),
         on_tensor_cores,
         precision,
     };
@@ -131,30 +130,28 @@ impl ProductErrors<'_> {
         let (columns, sizes) =
             (self.columns.map(|field| &field[matrix * n..][..n]), [rows.len(), k, n]);
         let variance = |deviation: Deviation| deviation.get().powi(2);
-        let squares = Vec::from_iter(a_values.iter().map(|x| x * x));
         let deviations = a.deviation.get(left.clone()).unwrap_or_default();
         let left_variances = Vec::from_iter(deviations.iter().copied().map(variance));
         // An operand of zeros stands for a pure error, as that of attention's scaled queries.
         let is_zero =
             a_values.iter().all(|&x| x == 0.0) && columns.norm.iter().all(|x| x.is_finite());
-        let of_values = |a: &[f64], b: &RightOperand<'_, f64>| {
-            if is_zero { vec![0.0; rows.len() * n] } else { product(a, b, sizes) }
+        let (summaries, zeros) = (&self.rows[rows.clone()], || vec![0.0; rows.len() * n]);
+        let (value, squares) = match is_zero {
+            true => (zeros(), zeros()),
+            false => (
+                product(a_values, &gemm::mapped(b_values, n, |x| x), sizes),
+                squares::of_terms([a_values, b_values], summaries, columns),
+            ),
         };
-        let b_squares = gemm::mapped(b_values, n, |x| x * x);
-        let mut band = RowBand {
-            rows: &self.rows[rows.clone()],
-            columns,
-            value: of_values(a_values, &gemm::mapped(b_values, n, |x| x)),
-            squares: of_values(&squares, &b_squares),
-            carried: Default::default(),
-            samples: Default::default(),
-        };
+        let (carried, samples) = Default::default();
+        let mut band = RowBand { rows: summaries, columns, value, squares, carried, samples };
         if !a.is_exact() {
-            band.carried[0] = product(&left_variances, &b_squares, sizes);
+            band.carried[0] =
+                product(&left_variances, &gemm::mapped(b_values, n, |x| x * x), sizes);
             band.samples[0] = self.left_samples(&band, [left.clone(), right.clone()]);
         }
         if !b.is_exact() {
-            let mut squares = squares;
+            let mut squares = Vec::from_iter(a_values.iter().map(|x| x * x));
             squares.iter_mut().zip(left_variances).for_each(|(sum, variance)| *sum += variance);
             let variances = gemm::mapped(&b.deviation[right.clone()], n, variance);
             band.carried[1] = product(&squares, &variances, sizes);
@@ -299,13 +296,6 @@ impl ProductErrors<'_> {
             out.carried[at] = out.get(at).unbounded_if(is_unbounded).carried;
         }
     }
-}
-
-/// The product of `a` (`m` by `k`) and `b` (`k` by `n`), where `sizes` is `[m, k, n]`.
-fn product<T: Real>(a: &[T], b: &RightOperand<'_, T>, sizes: [usize; 3]) -> Vec<T> {
-    let mut out = vec![T::ZERO; sizes[0] * sizes[2]];
-    T::gemm(a, b, sizes, &mut out);
-    out
 }
 
 /// The factors of `row` and of `columns` whose product undoes the scaling in `left_samples` (`slot`

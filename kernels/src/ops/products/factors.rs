@@ -22,17 +22,20 @@ const PREFETCHED: usize = 16;
 
 /// The statistics of a row of a matmul's left operand, or of a column of its right one. The
 /// rounding error of a dot product is estimated from one of each.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct FactorSummary<T = f64> {
     /// These three are as in the [`SumProfile`](summation::SumProfile) of the elements' sum.
     pub partials: T,
     pub alike: T,
     pub absorbed: T,
     pub mean: T,
-    /// The fraction of positive elements minus the fraction of negative ones.
+    /// The fraction of positive elements minus the fraction of negative ones. Only the rule for
+    /// tensor cores reads it.
     pub balance: T,
     /// The Euclidean norm of the elements.
     pub norm: T,
+    /// The smallest magnitude of a non-zero element.
+    pub smallest: T,
     /// The Euclidean norm of the standard deviations of the elements' errors. It is infinite if a
     /// correct kernel may have any value in some element.
     pub error_norm: T,
@@ -54,6 +57,7 @@ impl<T> FactorSummary<T> {
             mean: change(&self.mean),
             balance: change(&self.balance),
             norm: change(&self.norm),
+            smallest: change(&self.smallest),
             error_norm: change(&self.error_norm),
             grid: change(&self.grid),
             inflation: change(&self.inflation),
@@ -71,6 +75,7 @@ pub(super) fn table(lines: &[FactorSummary]) -> FactorSummary<Vec<f64>> {
         mean: field(|x| x.mean),
         balance: field(|x| x.balance),
         norm: field(|x| x.norm),
+        smallest: field(|x| x.smallest),
         error_norm: field(|x| x.error_norm),
         grid: field(|x| x.grid),
         inflation: field(|x| x.inflation),
@@ -79,7 +84,12 @@ pub(super) fn table(lines: &[FactorSummary]) -> FactorSummary<Vec<f64>> {
 
 /// Summarises each slice of a matmul's operand along the summed `axis`, in row-major order of the
 /// other axes.
-pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> Vec<FactorSummary> {
+pub(super) fn factors(
+    x: &Estimate,
+    axis: usize,
+    on_tensor_cores: bool,
+    precision: &NodePrecision,
+) -> Vec<FactorSummary> {
     let (outer, len, stride) = shape::around(&x.shape, axis);
     let (count, accumulator) = (outer * stride, &precision.accumulator);
     let pairs = ComparedPairs::at_most(PAIRS, len);
@@ -100,11 +110,15 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> V
                     _ => starts.map(|start| x.value[start + at * stride]),
                 },
             ));
-        let (sums, grids) = simd::vectorised(
+        let mut sums = RunningSums::new();
+        sums.extend(&terms);
+        let (grids, balances) = simd::vectorised(
             #[inline(always)]
             || {
                 let grids = if x.is_exact() { summation::grids(&terms) } else { [0.0; BAND] };
-                (RunningSums::new().with(terms.iter().copied()), grids)
+                let balances =
+                    if on_tensor_cores { tensor_cores::balances(&terms) } else { [0.0; BAND] };
+                (grids, balances)
             },
         );
         let lines = starts.into_iter().enumerate().take(count - band * BAND);
@@ -125,8 +139,9 @@ pub(super) fn factors(x: &Estimate, axis: usize, precision: &NodePrecision) -> V
                 alike: profile.alike,
                 absorbed: profile.absorbed,
                 mean: profile.sum / profile.len.max(1.0),
-                balance: sums.signs[i] / profile.len.max(1.0),
+                balance: balances[i],
                 norm,
+                smallest: sums.smallest[i],
                 error_norm: variance.abs().sqrt(),
                 grid: grids[i],
                 inflation: tensor_cores::inflation(profile.len, norm, grids[i]),

@@ -7,6 +7,7 @@ pub(super) mod errors;
 mod factors;
 pub(super) mod integers;
 mod matmul;
+mod squares;
 mod sums;
 mod tensor_cores;
 

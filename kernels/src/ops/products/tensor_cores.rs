@@ -42,6 +42,19 @@ pub(super) fn inflation(len: f64, norm: f64, grid: f64) -> f64 {
     if is_f16 { (format.min_normal * len.sqrt() / norm).max(1.0) } else { 1.0 }
 }
 
+/// For each of `N` lines whose elements lie side by side, the fraction of positive elements minus
+/// the fraction of negative ones.
+#[inline(always)]
+pub(super) fn balances<const N: usize>(elements: &[[f64; N]]) -> [f64; N] {
+    let mut signs = [0.0; N];
+    for values in elements {
+        for (sum, &value) in signs.iter_mut().zip(values) {
+            *sum += if value == 0.0 { 0.0 } else { 1f64.copysign(value) };
+        }
+    }
+    signs.map(|sum| sum / elements.len().max(1) as f64)
+}
+
 /// The statistics of one dot product's terms that a tensor core's truncation error depends on.
 pub(super) struct DotProductTerms {
     pub len: f64,

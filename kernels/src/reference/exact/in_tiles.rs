@@ -67,8 +67,8 @@ impl TileEvaluator for ExactTiles<'_> {
 
     fn narrow(x: &Arc<Estimate>, axis: usize, range: Range<usize>) -> Option<Arc<Estimate>> {
         let to = shape::with_size(&x.shape, axis, range.len());
-        let part = Estimate::rearranged(&[x], &Narrow { axis, start: range.start }, &to, 0.0);
-        x.alternatives.is_empty().then(|| Arc::new(Estimate { origin: x.origin, ..part }))
+        let part = || Estimate::rearranged(&[x], &Narrow { axis, start: range.start }, &to, 0.0);
+        x.alternatives.is_empty().then(|| Arc::new(Estimate { origin: x.origin, ..part() }))
     }
 
     fn start_joining(&self, tiling: Tiling) -> JoinedEstimate {

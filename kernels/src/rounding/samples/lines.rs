@@ -49,7 +49,7 @@ impl<'a> OperandLine<'a> {
     pub fn widest_deviation(&self) -> f64 {
         simd::vectorised(
             #[inline(always)]
-            || self.deviation.iter().copied().fold(Deviation::ZERO, Ord::max).get(),
+            || Deviation::largest(self.deviation.iter().copied()).get(),
         )
     }
 
@@ -261,8 +261,7 @@ impl ScaledStatistic {
     fn scale(&mut self, statistic: &LineStatistic, line: OperandLine<'_>, weights: &[f64]) {
         let arriving =
             || statistic.weights.iter().zip(line.steps()).map(|(weight, step)| weight * step);
-        let largest =
-            arriving().map(|x| Deviation::new(x.abs()).if_finite()).fold(Deviation::ZERO, Ord::max);
+        let largest = Deviation::largest_finite(arriving().map(|x| Deviation::new(x.abs())));
         let unit = (largest.get() / f64::from(SAMPLE_STEP)).max(statistic.noise.sqrt());
         let per_unit = if unit.is_normal() { 1.0 / unit } else { 0.0 };
         self.weights.clear();

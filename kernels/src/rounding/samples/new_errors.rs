@@ -1,11 +1,13 @@
 //! Draws the new rounding errors of one block of a result, and adds them to the errors that are
 //! propagated from the operands.
 //!
-//! Each loop here does one simple thing, so that it vectorises.
+//! Each loop here does one simple thing, so that it vectorises. None may leave an element of an array
+//! unchanged on a condition, since that compiles to masked stores, which are slow on AMD processors.
 
 use super::calibration::Calibration;
 use super::draws::{follows_values, phase, uniform};
 use super::{BLOCK, ElementEstimate, MAX_SAMPLES, SAMPLE_STEP, Sampler};
+use crate::host::simd;
 use crate::host::sums::{dot_f32, total_f32};
 use crate::rounding::NodePrecision;
 
@@ -21,12 +23,11 @@ pub(super) struct NewErrors {
     /// Each element's standard deviation. It assumes independent errors, until `calibrate` corrects
     /// it with the simulated ones.
     pub deviation: [f64; BLOCK],
-    /// Each element's total variance, if its errors are independent. The next three arrays hold
-    /// what `fill` was given, unscaled.
+    /// Each element's total variance, if its errors are independent. The next two arrays hold what
+    /// `fill` was given, unscaled.
     variance: [f64; BLOCK],
     own_variance: [f64; BLOCK],
     unscaled_drift: [f64; BLOCK],
-    addend: [f64; BLOCK],
     /// 1 for an element whose standard deviation is neither zero nor infinite, and otherwise 0.
     has_error: [f32; BLOCK],
     /// The standard deviation of the operation's own random error, divided by that of the element's
@@ -45,7 +46,6 @@ impl NewErrors {
             variance: wide,
             own_variance: wide,
             unscaled_drift: wide,
-            addend: wide,
             has_error: narrow,
             own: narrow,
             drift: narrow,
@@ -54,7 +54,13 @@ impl NewErrors {
     }
 
     #[inline(always)]
-    pub fn fill(&mut self, len: usize, mut entry: impl FnMut(usize) -> (ElementEstimate, f64)) {
+    pub fn fill(
+        &mut self,
+        len: usize,
+        precision: &NodePrecision,
+        mut entry: impl FnMut(usize) -> (ElementEstimate, f64),
+    ) {
+        let format = precision.store.format;
         for at in 0..len.min(BLOCK) {
             let (ElementEstimate { value, carried, own, drift }, addend) = entry(at);
             // An Inf or NaN has no error, unless an infinite `carried` lets it have any value. A
@@ -63,35 +69,43 @@ impl NewErrors {
             let total = carried + own + drift * drift;
             let total = if total < f64::MAX { total } else { f64::INFINITY };
             self.variance[at] = if is_exact | (total < f64::MIN_POSITIVE) { 0.0 } else { total };
-            (self.value[at], self.addend[at]) = (value, addend);
+            (self.value[at], self.phases[at]) = (value, phase(value, addend, format));
             (self.own_variance[at], self.unscaled_drift[at]) = (own, drift);
         }
     }
 
     /// Computes each element's standard deviation for independent errors, writes the reciprocals to
     /// `weights`, and scales the operation's own errors by those.
-    #[inline(always)]
-    pub fn weigh(&mut self, weights: &mut [f64], precision: &NodePrecision) {
-        let (len, format) = (weights.len().min(BLOCK), precision.store.format);
-        for (at, weight) in weights[..len].iter_mut().enumerate() {
-            let (variance, root) = (self.variance[at], reciprocal_root(self.variance[at]));
-            // Comparisons with 0 and Inf would compile to a slower test of the bits.
-            let has_error = (variance > f64::MIN_POSITIVE / 2.0) & (variance < f64::MAX);
-            *weight = if has_error { root } else { 0.0 };
-            self.deviation[at] = variance * if has_error { root } else { 1.0 };
-            self.own[at] = (self.own_variance[at] * *weight * *weight) as f32;
-            self.drift[at] = (self.unscaled_drift[at] * *weight) as f32;
-            self.has_error[at] = (self.deviation[at] * *weight) as f32;
-        }
-        for at in 0..len {
-            // Any NaN here belongs to an element of weight 0, and is replaced with 0.
-            let kept = |share: f32| if share.abs() > NEGLIGIBLE { share } else { 0.0 };
-            self.has_error[at] = if self.has_error[at] > 0.0 { 1.0 } else { 0.0 };
-            (self.own[at], self.drift[at]) = (kept(self.own[at]).sqrt(), kept(self.drift[at]));
-        }
-        for at in 0..len {
-            self.phases[at] = phase(self.value[at], self.addend[at], format);
-        }
+    #[inline(never)]
+    pub fn weigh(&mut self, weights: &mut [f64]) {
+        let len = weights.len().min(BLOCK);
+        let (weights, [mut own, mut drift]) = (&mut weights[..len], [[0.0; BLOCK]; 2]);
+        simd::vectorised(
+            #[inline(always)]
+            || {
+                let len = weights.len().min(BLOCK);
+                for (weight, &variance) in weights.iter_mut().zip(&self.variance) {
+                    *weight = reciprocal_root(variance);
+                }
+                for (at, weight) in weights[..len].iter_mut().enumerate() {
+                    // Comparisons with 0 and Inf would compile to a slower test of the bits.
+                    let (variance, root) = (self.variance[at], *weight);
+                    let has_error = (variance > f64::MIN_POSITIVE / 2.0) & (variance < f64::MAX);
+                    let (kept, deviation) =
+                        if has_error { (root, variance * root) } else { (0.0, variance) };
+                    own[at] = (self.own_variance[at] * kept * kept) as f32;
+                    drift[at] = (self.unscaled_drift[at] * kept) as f32;
+                    self.has_error[at] = (deviation * kept) as f32;
+                    (self.deviation[at], *weight) = (deviation, kept);
+                }
+                for at in 0..len {
+                    // Any NaN here belongs to an element of weight 0, and is replaced with 0.
+                    let kept = |share: f32| if share.abs() > NEGLIGIBLE { share } else { 0.0 };
+                    self.has_error[at] = if self.has_error[at] > 0.0 { 1.0 } else { 0.0 };
+                    (self.own[at], self.drift[at]) = (kept(own[at]).sqrt(), kept(drift[at]));
+                }
+            },
+        );
     }
 
     /// Adds the operation's own errors to each simulated run in `samples`, for a block that starts
@@ -113,11 +127,11 @@ impl NewErrors {
             return self.has_error;
         }
         let (mut hashes, mut squares, mut means) = ([0; BLOCK], [0.0; BLOCK], [0.0; MAX_SAMPLES]);
-        for (at, hash) in hashes[..len].iter_mut().enumerate() {
-            *hash = match sampler.is_deterministic {
-                true => sampler.by_value(self.value[at]),
-                false => sampler.by_position((first as u32).wrapping_add(at as u32)),
-            };
+        if sampler.is_deterministic {
+            hashes.iter_mut().zip(&self.value).for_each(|(hash, &x)| *hash = sampler.by_value(x));
+        } else {
+            let position = |at: usize| (first as u32).wrapping_add(at as u32);
+            (0..len).for_each(|at| hashes[at] = sampler.by_position(position(at)));
         }
         for (sample, errors) in samples.iter_mut().enumerate() {
             let keys = if follows_values(sample) { &self.phases } else { &hashes };
@@ -172,12 +186,13 @@ impl NewErrors {
             *square = self.has_error[at] * earlier + self.own[at] * self.own[at];
         }
         let (calibration, mut scales) = (Calibration::new(squares, means, count), [0.0; BLOCK]);
-        for (at, &sampled) in squares[..len].iter().enumerate() {
-            let factor =
-                if self.has_error[at] > 0.0 { calibration.variance(sampled) } else { 1.0 }.sqrt();
-            self.deviation[at] *= f64::from(factor);
-            scales[at] = self.has_error[at] / factor;
+        for (square, &has_error) in squares.iter_mut().zip(&self.has_error) {
+            *square = if has_error > 0.0 { calibration.variance(*square) } else { 1.0 }.sqrt();
         }
+        for ((scale, has_error), factor) in scales.iter_mut().zip(&self.has_error).zip(&*squares) {
+            *scale = has_error / factor;
+        }
+        self.deviation.iter_mut().zip(squares).for_each(|(x, factor)| *x *= f64::from(*factor));
         scales
     }
 }

@@ -9,7 +9,8 @@ use super::new_errors::NewErrors;
 use super::{
     BLOCK, ElementEstimate, Entries, ErrorSample, MAX_SAMPLES, SAMPLE_STEP, SquaredErrors,
 };
-use crate::host::{pages, simd, threads};
+use crate::host::partitioned::{Part, Partitioned};
+use crate::host::{simd, threads};
 use crate::rounding::estimate::Deviation;
 use crate::rounding::{Estimate, NodePrecision};
 use crate::tensor::shape;
@@ -31,7 +32,7 @@ pub(crate) struct EstimateBlock {
 }
 
 impl EstimateBlock {
-    /// Replaces the contents with `len` elements, at most [`BLOCK`]. `entry` gives each element's
+    /// Replaces the contents with `len` elements. `entry` gives each element's
     /// estimate and its addend: if the element is an already rounded value plus a smaller number,
     /// that number, and otherwise NaN.
     #[inline(always)]
@@ -39,40 +40,49 @@ impl EstimateBlock {
         &mut self,
         len: usize,
         precision: &NodePrecision,
-        entry: impl FnMut(usize) -> (ElementEstimate, f64),
+        mut entry: impl FnMut(usize) -> (ElementEstimate, f64),
     ) {
-        self.reset(len);
-        self.blocks[0].fill(len, entry);
-        self.blocks[0].weigh(&mut self.weights, precision);
+        for (start, block, weights) in self.reset(len) {
+            block.fill(
+                weights.len(),
+                precision,
+                #[inline(always)]
+                |at| entry(start + at),
+            );
+            block.weigh(weights);
+        }
     }
 
     /// Replaces the contents with `entries`, which have no addends.
     pub fn write_all(&mut self, entries: &mut Entries, precision: &NodePrecision) {
-        self.reset(entries.len());
-        let blocks = self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK));
-        for (number, (block, weights)) in blocks.enumerate() {
+        for (start, block, weights) in self.reset(entries.len()) {
             simd::vectorised(
                 #[inline(always)]
                 || {
-                    let entries = entries.columns(number * BLOCK, weights.len());
+                    let entries = entries.columns(start, weights.len());
                     block.fill(
                         weights.len(),
+                        precision,
                         #[inline(always)]
                         |at| (entries.get(at), f64::NAN),
                     );
-                    block.weigh(weights, precision);
                 },
             );
+            block.weigh(weights);
         }
     }
 
-    fn reset(&mut self, len: usize) {
+    /// Makes room for `len` elements. Returns each block with its first position and its weights.
+    #[inline(always)]
+    fn reset(&mut self, len: usize) -> impl Iterator<Item = (usize, &mut NewErrors, &mut [f64])> {
         self.len = len;
         self.errors.clear();
         self.weights.resize(len, 0.0);
         if self.blocks.len() < len.div_ceil(BLOCK) {
             self.blocks.resize_with(len.div_ceil(BLOCK), NewErrors::new);
         }
+        let blocks = self.blocks.iter_mut().zip(self.weights.chunks_mut(BLOCK)).enumerate();
+        blocks.map(|(number, (block, weights))| (number * BLOCK, block, weights))
     }
 
     /// Returns each element's weight (the reciprocal of its standard deviation), and one slice of
@@ -110,36 +120,36 @@ pub(crate) fn fill(
     work: impl Fn(&mut ThreadOutput<'_>) + Sync,
 ) -> Estimate {
     let (count, sampler) = (shape::count(to), precision.sampler);
-    let Estimate { mut value, mut deviation, mut samples, .. } = reused.unwrap_or_default();
-    if value.is_empty() {
-        value = pages::zeros(count);
-    }
-    if deviation.is_empty() {
-        deviation = Deviation::zeros(count);
-    }
-    if sampler.are_read {
-        samples.resize_with(sampler.count, || pages::zeros(count));
-    }
+    let Estimate { value, deviation, mut samples, .. } = reused.unwrap_or_default();
+    samples.resize(if sampler.are_read { sampler.count } else { samples.len() }, vec![]);
+    let (mut value, mut deviation) =
+        (Partitioned::new(value, count), Partitioned::new(deviation, count));
+    let mut samples = Vec::from_iter(samples.into_iter().map(|x| Partitioned::new(x, count)));
 
     let (drifts, len) = (sampler.shared(0), len.max(1));
-    let mut of_samples: Vec<_> = samples.iter_mut().map(|errors| errors.chunks_mut(len)).collect();
-    let parts = value.chunks_mut(len).zip(deviation.chunks_mut(len)).enumerate();
-    let pieces = parts.map(|(at, (value, deviation))| ThreadOutput {
-        first: at * len,
-        value,
-        deviation,
-        samples: of_samples.iter_mut().flat_map(Iterator::next).collect(),
-        precision,
-        drifts,
-        squared_errors: SquaredErrors::default(),
-    });
-    let sums = threads::map_owned(sampler.threads, pieces.collect(), |mut piece| {
-        work(&mut piece);
-        piece.squared_errors
-    });
+    let mut of_samples = Vec::from_iter(samples.iter_mut().map(|errors| errors.parts(len)));
+    let parts = (0..).step_by(len).zip(value.parts(len).zip(deviation.parts(len)));
+    let parts = parts.map(|x| (x, Vec::from_iter(of_samples.iter_mut().flat_map(Iterator::next))));
+    let parts = parts.collect();
+    let sums =
+        threads::map_owned(sampler.threads, parts, |((first, (value, deviation)), samples)| {
+            let mut piece = ThreadOutput {
+                first,
+                value: value.open(),
+                deviation: deviation.open(),
+                samples: samples.into_iter().map(Part::open).collect(),
+                precision,
+                drifts,
+                squared_errors: SquaredErrors::default(),
+            };
+            work(&mut piece);
+            piece.squared_errors
+        });
+    drop(of_samples);
     let squared_errors = sums.into_iter().fold(SquaredErrors::default(), SquaredErrors::merge);
-    let samples = if sampler.are_read { samples } else { vec![] };
-    Estimate { deviation, samples, squared_errors, ..Estimate::exact(to, value) }
+    let samples = samples.into_iter().filter(|_| sampler.are_read).map(Partitioned::finish);
+    let (deviation, samples) = (deviation.finish(), samples.collect());
+    Estimate { deviation, samples, squared_errors, ..Estimate::exact(to, value.finish()) }
 }
 
 impl ThreadOutput<'_> {
@@ -181,27 +191,24 @@ impl ThreadOutput<'_> {
         let pairs = deviations.iter_mut().zip(&added.deviation);
         pairs.for_each(|(to, &from)| *to = Deviation::new(from));
         if sampler.are_read {
+            let scales = scales.map(|scale| scale / SAMPLE_STEP);
             for (kept, errors) in self.samples.iter_mut().zip(&*samples) {
                 for ((kept, error), scale) in kept[at..].iter_mut().zip(&**errors).zip(&scales) {
                     *kept = to_sample(error * scale);
                 }
             }
         } else {
-            for errors in &mut *samples {
-                errors.iter_mut().zip(&scales).for_each(|(error, scale)| *error *= scale);
-            }
-            self.squared_errors.add(deviations, samples.iter().map(|errors| &**errors));
+            self.squared_errors.add(deviations, &scales, samples.iter().map(|errors| &**errors));
         }
     }
 }
 
-/// Rounds an error, given in standard deviations, to the nearest [`ErrorSample`]. It saturates.
+/// Rounds an error, given in units of [`SAMPLE_STEP`], to the nearest [`ErrorSample`]. It saturates.
 #[inline(always)]
-fn to_sample(error: f32) -> ErrorSample {
+fn to_sample(steps: f32) -> ErrorSample {
     /// Adding this leaves the nearest integer in the lowest bits of the `f32`.
     const INTEGER: f32 = (3 << 22) as f32;
     const MOST: f32 = ErrorSample::MAX as f32;
-    let steps = error / SAMPLE_STEP;
     let steps = if steps > -MOST { steps } else { -MOST };
     let steps = if steps < MOST { steps } else { MOST };
     (steps + INTEGER).to_bits() as ErrorSample

@@ -5,7 +5,7 @@ use super::draws::follows_values;
 use super::new_errors::NEGLIGIBLE;
 use super::{BLOCK, MAX_SAMPLES, SAMPLE_STEP};
 use crate::host::simd;
-use crate::host::sums::{dot_f32, total_f32};
+use crate::host::sums::{dot_f32, total_f32, weighted_squares};
 use crate::rounding::Estimate;
 use crate::rounding::estimate::Deviation;
 use crate::rounding::limits::{Averages, RmsSpread};
@@ -33,46 +33,50 @@ impl SquaredErrors {
         let (mut sums, mut errors) = (Self::default(), vec![]);
         for (number, deviations) in estimate.deviation.chunks(BLOCK).enumerate() {
             errors.clear();
-            for sample in &estimate.samples {
-                let block = &sample[number * BLOCK..][..deviations.len()];
-                errors.extend(block.iter().map(|&error| f32::from(error) * SAMPLE_STEP));
-            }
             simd::vectorised(
                 #[inline(always)]
-                || sums.add(deviations, errors.chunks(deviations.len())),
+                || {
+                    for sample in &estimate.samples {
+                        let block = &sample[number * BLOCK..][..deviations.len()];
+                        errors.extend(block.iter().copied().map(f32::from));
+                    }
+                    sums.add(deviations, &[SAMPLE_STEP; BLOCK], errors.chunks(deviations.len()));
+                },
             );
         }
         sums
     }
 
     /// Adds a block of elements to the sums. `samples` yields their errors in each simulated run,
-    /// in standard deviations.
+    /// and `scales` has each element's factor that converts those to standard deviations.
     #[inline(always)]
     pub(super) fn add<'a>(
         &mut self,
         deviations: &[Deviation],
+        scales: &[f32; BLOCK],
         samples: impl Iterator<Item = &'a [f32]>,
     ) {
-        let finite = |deviation: &Deviation| deviation.if_finite().get();
-        let largest =
-            deviations.iter().map(|x| x.if_finite()).fold(Deviation::ZERO, Ord::max).get();
+        let largest = Deviation::largest_finite(deviations.iter().copied()).get();
         if largest == 0.0 {
             return;
         }
         // Each element's weight in the two averages.
-        let (len, mut normalised, mut raw) = (deviations.len(), [0.0; BLOCK], [0.0; BLOCK]);
-        for ((normalised, raw), deviation) in normalised.iter_mut().zip(&mut raw).zip(deviations) {
-            let share = finite(deviation) * (1.0 / largest);
-            *normalised = if finite(deviation) > 0.0 { 1.0 } else { 0.0 };
-            *raw = if share * share > NEGLIGIBLE.into() { (share * share) as f32 } else { 0.0 };
+        let (len, [mut normalised, mut raw]) = (deviations.len().min(BLOCK), [[0.0; BLOCK]; 2]);
+        for (share, deviation) in raw.iter_mut().zip(deviations) {
+            *share = (deviation.if_finite().get() * (1.0 / largest)) as f32;
+        }
+        let mut scaled = [[0.0; BLOCK]; 2];
+        for (at, deviation) in deviations[..len].iter().enumerate() {
+            normalised[at] = f32::from(deviation.if_finite() != Deviation::ZERO);
+            let share = if raw[at] > NEGLIGIBLE.sqrt() { raw[at] } else { 0.0 };
+            raw[at] = share * share;
+            scaled[0][at] = normalised[at] * scales[at] * scales[at];
+            scaled[1][at] = raw[at] * scales[at] * scales[at];
         }
         let (normalised, raw) = (&normalised[..len], &raw[..len]);
         let (mut sums, mut count) = ([[0.0; MAX_SAMPLES]; 2], 0);
-        let mut squares = [0.0; BLOCK];
         for errors in samples {
-            squares.iter_mut().zip(errors).for_each(|(square, x)| *square = x * x);
-            sums[0][count] = dot_f32(normalised, &squares);
-            sums[1][count] = dot_f32(raw, &squares);
+            [sums[0][count], sums[1][count]] = weighted_squares(errors, [&scaled[0], &scaled[1]]);
             count += 1;
         }
         self.normalised.add(&sums[0][..count], normalised, 1.0);
@@ -192,7 +196,7 @@ mod tests {
                 (first..first + 32).map(deviation).map(Deviation::new).collect();
             let errors: Vec<f32> = (0..8 * 32).map(|at| error(at / 32, first + at % 32)).collect();
             let mut sums = SquaredErrors::default();
-            sums.add(&deviations, errors.chunks(32));
+            sums.add(&deviations, &[1.0; BLOCK], errors.chunks(32));
             sums
         };
         part(0).merge(part(32)).spreads(equal)

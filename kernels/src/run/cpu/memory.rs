@@ -30,6 +30,7 @@ impl<T> Spares<T> {
 pub(super) fn blocks(
     slots: &[MemorySlot],
     spare: Vec<Arc<AlignedBytes>>,
+    threads: usize,
 ) -> Vec<Arc<AlignedBytes>> {
     let mut spare = spare.into_iter();
     let block = |slot: &MemorySlot| {
@@ -37,7 +38,7 @@ pub(super) fn blocks(
         let is_tap = matches!(slot, MemorySlot::Tap(..));
         spare.next().filter(|block| is_free(block) && !is_tap).unwrap_or_else(|| {
             let (count, dtype) = slot.allocation();
-            Arc::new(AlignedBytes::repeating(&marker::unwritten(dtype), count))
+            Arc::new(AlignedBytes::repeating(&marker::unwritten(dtype), count, threads))
         })
     };
     slots.iter().map(block).collect()
@@ -57,7 +58,7 @@ impl<'a> Scratch<'a> {
     /// bytes.
     pub fn new(bytes: usize, spares: &'a Spares<AlignedBytes>) -> Self {
         let bytes = bytes.max(Self::STATE_BYTES);
-        let block = spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes));
+        let block = spares.take().unwrap_or_else(|| AlignedBytes::repeating(&[0], bytes, 1));
         Self { block: Some(block), spares }
     }
 
@@ -90,17 +91,17 @@ mod tests {
 
     #[test]
     fn what_no_kernel_writes_holds_the_marker() {
-        let output = raw::from_block(&blocks(&SLOTS, vec![])[0], &[3], DType::F32);
+        let output = raw::from_block(&blocks(&SLOTS, vec![], 1)[0], &[3], DType::F32);
         assert_eq!(marker::positions(&output), [0, 1, 2]);
     }
 
     #[test]
     fn a_block_is_reused_only_once_its_result_is_gone() {
-        let first = blocks(&SLOTS, vec![]);
+        let first = blocks(&SLOTS, vec![], 1);
         let result = raw::from_block(&first[0], &[3], DType::F32);
-        let second = blocks(&SLOTS, first);
+        let second = blocks(&SLOTS, first, 1);
         let address = second[0].bytes().as_ptr();
         assert_ne!(address, raw::bytes(&result).as_ptr());
-        assert_eq!(blocks(&SLOTS, second)[0].bytes().as_ptr(), address);
+        assert_eq!(blocks(&SLOTS, second, 1)[0].bytes().as_ptr(), address);
     }
 }

@@ -86,7 +86,8 @@ impl Executable {
     /// results that it was compiled to keep for diagnosis.
     pub fn run(&self, inputs: &[HostTensor]) -> Result<Vec<HostTensor>> {
         let inputs = MemorySlot::dense_inputs(&self.slots, inputs)?;
-        let mut blocks = memory::blocks(&self.slots, self.spare_blocks.take().unwrap_or_default());
+        let spare = self.spare_blocks.take().unwrap_or_default();
+        let mut blocks = memory::blocks(&self.slots, spare, self.threads);
         let address = |(slot, block): (&MemorySlot, &mut Arc<AlignedBytes>)| match *slot {
             MemorySlot::Input(position, ..) => raw::bytes(&inputs[position]).as_ptr().cast_mut(),
             MemorySlot::Output(..) | MemorySlot::Tap(..) | MemorySlot::Scratch(_) => {
