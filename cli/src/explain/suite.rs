@@ -107,7 +107,8 @@ fn manifest(needs_gpu: bool) -> io::Result<String> {
          tensor-parity = {{ path = {}{features} }}\n\
          tensor-parity-python = {{ path = {} }}\n\n\
          [profile.dev.package]\n\
-         tensor-parity-kernels.opt-level = 3\n",
+         tensor-parity-kernels = {{ opt-level = 3, debug = false, debug-assertions = false, \
+         overflow-checks = false, incremental = false }}\n",
         path("runtime")?,
         path("adapters/python")?,
     ))
