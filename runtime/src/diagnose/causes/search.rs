@@ -11,8 +11,8 @@ use tensor_parity_kernels::faults::{FaultInjector, Residual, WeightedOutput};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::fault::Fault;
 
-/// The search for the cause of a failure may cost as much as `MAX_RUNS` runs of the graph, or
-/// `MAX_WORK` elementwise operations (about half a second), whichever is more.
+/// Each of the two stages of the search for a failure's cause may cost as much as `MAX_RUNS` runs of
+/// the graph, or `MAX_WORK` elementwise operations (about half a second), whichever is more.
 const MAX_RUNS: usize = 16;
 const MAX_WORK: usize = 1 << 26;
 
