@@ -1,6 +1,7 @@
 """Times what a user waits for, beside PyTorch and candle: python turnaround.py
 
-It makes crates in a temporary folder, and needs cargo, torch 2.11 and a C++ compiler.
+It makes crates in a temporary folder, and needs cargo, torch 2.11 and a C++ compiler. The crates
+that depend on the repository through git get its last commit.
 """
 
 import random
@@ -16,8 +17,10 @@ from pathlib import Path
 from timing import print_head, print_row
 
 HERE = Path(__file__).resolve().parent
-OURS = f"tensor-parity = {{ path = '{HERE.parent.parent / 'runtime'}' }}"
-OVERRIDE = re.findall(r"\n\[profile\.dev\.package\][^`]*", (HERE.parent.parent / "README.md").read_text())[0]
+REPOSITORY = HERE.parent.parent
+FROM_GIT = f"tensor-parity = {{ git = '{REPOSITORY.as_uri()}' }}"
+FROM_PATH = f"tensor-parity = {{ path = '{REPOSITORY / 'runtime'}' }}"
+OVERRIDE = re.findall(r"\n\[profile\.dev\.package\][^`]*", (REPOSITORY / "README.md").read_text())[0]
 ROPE = """
 use tensor_parity::prelude::*;
 
@@ -60,23 +63,28 @@ def crate(folder: Path, dependency: str) -> Path:
     return folder
 
 
+def edit_to_verdict(folder: Path) -> float:
+    def edit() -> None:
+        """Changes a constant in the test, so that its kernel is not in any cache."""
+        (folder / "tests/user.rs").write_text(ROPE.replace("SCALE", str(random.uniform(1, 2))))
+
+    return seconds(["cargo", "test"], folder, 7, edit)
+
+
 def main(root: Path) -> None:
     build = ["cargo", "test", "--no-run"]
-    plain, tuned = crate(root / "plain", OURS), crate(root / "tuned", OURS + OVERRIDE)
+    plain, tuned = crate(root / "plain", FROM_GIT), crate(root / "tuned", FROM_GIT + OVERRIDE)
+    local = crate(root / "local", FROM_PATH + OVERRIDE)
     candle = seconds(build, crate(root / "candle", 'candle-core = "0.11"'), 1)
     rows = [("Clean debug build", seconds(build, plain, 1), "candle-core", candle)]
     rows.append(("With the README's profile line", seconds(build, tuned, 1), "candle-core", candle))
-
-    def edit() -> None:
-        """Changes a constant in the test, so that its kernel is not in any cache."""
-        (tuned / "tests/user.rs").write_text(ROPE.replace("SCALE", str(random.uniform(1, 2))))
+    rows.append(("The same as a path dependency", seconds(build, local, 1), "candle-core", candle))
 
     script = [sys.executable, "time_to_verdict.py"]
     run(script, HERE)
-    torch = seconds(script, HERE, 5)
-    rows.append(
-        ("Edit the RoPE graph, then `cargo test`", seconds(["cargo", "test"], tuned, 7, edit), "PyTorch", torch)
-    )
+    torch = seconds(script, HERE, 3)
+    rows.append(("Edit the RoPE graph, then `cargo test`", edit_to_verdict(tuned), "PyTorch", torch))
+    rows.append(("The same as a path dependency", edit_to_verdict(local), "PyTorch", torch))
     binary = re.findall(r"\((target/.*)\)", run(build, tuned))
     rows.append(("The built RoPE test binary", seconds(binary, tuned, 21), "PyTorch", torch))
 
