@@ -4,8 +4,8 @@
 //! enough that a wider budget would cover the error.
 
 mod blocks;
-mod excerpt;
 mod quantised;
+mod scope;
 mod search;
 mod suspects;
 
@@ -13,15 +13,15 @@ use crate::checks::measured::{BackendOutputs, MeasuredOutput};
 use crate::checks::{footprint, range};
 use crate::config::{Criteria, NumericRule};
 use crate::report::{Cause, Row};
+use scope::Scope;
 use search::{CauseSearch, explains};
-use std::sync::Arc;
 use suspects::Suspect;
+use tensor_parity_kernels::Result;
 use tensor_parity_kernels::faults::{FaultInjector, WeightedOutput};
 use tensor_parity_kernels::graph::Program;
 use tensor_parity_kernels::ops::Op;
 use tensor_parity_kernels::ops::fault::Fault;
 use tensor_parity_kernels::rounding::{Contract, Convolution};
-use tensor_parity_kernels::{HostTensor, Result};
 
 /// Rounding errors are spread over a whole tensor: the largest is at most this many times their
 /// RMS. A more concentrated error is not put down to rounding.
@@ -35,22 +35,16 @@ pub(crate) fn explain(
     measured: &MeasuredOutput,
 ) -> Result<Vec<Row>> {
     let criteria = measured.criteria;
-    let (case, program, result) = (results.case, results.case.program(), &results.outputs[output]);
-    let exact = case.budgets(criteria.contract())?;
-    let excerpt = excerpt::around_worst_element(case, output, measured);
-    let (estimate, eager) = (&exact.outputs()[output], &case.try_eager()?[output]);
-    let (program, inputs, node) = match &excerpt {
-        Some(part) => (&part.program, &part.inputs[..], part.program.outputs()[0]),
-        None => (program, case.inputs().tensors(), program.outputs()[output]),
-    };
+    let (case, result) = (results.case, &results.outputs[output]);
+    let (exact, eager) = (case.budgets(criteria.contract())?, &case.try_eager()?[output]);
+    let scope = Scope::new(case, output, measured);
+    let (program, inputs, node) = scope.graph();
     if let Some(row) = footprint::search_left_out(program) {
         return Ok(vec![row]);
     }
-    let estimate =
-        excerpt.as_ref().map_or(Arc::clone(estimate), |x| estimate.part(&x.ranges).into());
-    let part_of = |whole: &HostTensor| excerpt.as_ref().map_or(whole.clone(), |x| x.part_of(whole));
-    let observed = WeightedOutput::new(&part_of(result), &estimate);
-    let eager = observed.residual(&part_of(eager).to_f64_vec());
+    let estimate = scope.of_estimate(&exact.outputs()[output]);
+    let observed = WeightedOutput::new(&scope.of_tensor(result), &estimate);
+    let eager = observed.residual(&scope.of_tensor(eager).to_f64_vec());
     if explains(eager, observed.residual(estimate.values()))
         && let Some(overflow) = range::eager_overflow(case, output, criteria)?
     {
@@ -70,9 +64,7 @@ pub(crate) fn explain(
         has_ties: exact.has_ties(),
     };
     let passes = |criteria| -> Result<Option<MeasuredOutput>> {
-        if let Some(part) = &excerpt
-            && !excerpt::may_pass(part, result, criteria)?
-        {
+        if !scope.may_pass(result, criteria)? {
             return Ok(None);
         }
         let again = results.measure(output, criteria)?;
@@ -89,14 +81,13 @@ pub(crate) fn explain(
         [] => suggest_option(program, criteria, &passes)?.or(quantised_row),
         [only] => {
             let mut cause = format!("it matches the graph with {}", only.describe(program));
-            cause.extend(excerpt.as_ref().map(|part| excerpt::extent(part, result.shape())));
+            cause.extend(scope.extent(result.shape()));
             if let Some((option, declared)) = declaration(only, criteria)
                 && passes(declared)?.is_some()
             {
                 cause += &format!("; if that is meant, it would pass with `{option}`");
             }
-            let original = |&id: &usize| excerpt.as_ref().map_or(id, |part| part.originals[id]);
-            let sites = Vec::from_iter(only.sites.iter().map(original));
+            let sites = Vec::from_iter(only.sites.iter().map(|&id| scope.original(id)));
             Some(Row::cause(Cause::new(only.kind(), &sites, cause)))
         }
         several => {
