@@ -7,7 +7,7 @@ mod residual;
 
 pub use residual::{Residual, WeightedOutput};
 
-use crate::graph::{self, Program};
+use crate::graph::{self, PRODUCTS_PER_STEP, Program};
 use crate::host::threads;
 use crate::ops::fault::Fault;
 use crate::ops::{Composite, Op, is_arithmetic};
@@ -102,9 +102,6 @@ impl<'a> FaultInjector<'a> {
     /// The unit is one elementwise operation on one element. The cost is 0 if the fault does not
     /// reach the output.
     pub fn work(&self, fault: Fault, sites: &[usize], output: usize) -> usize {
-        /// An optimised matmul computes this many multiply-adds in the time of one elementwise
-        /// operation on one element.
-        const TERMS: usize = 16;
         /// The cost of one multiply-add of a matmul whose 16-bit accumulator is simulated in
         /// software, in elementwise operations on one element.
         const EMULATED: usize = 2;
@@ -117,7 +114,7 @@ impl<'a> FaultInjector<'a> {
                 node.operands().iter().map(|&id| shape::count(nodes[id].shape())).sum();
             let terms = shape::count(node.shape()) * graph::products(self.program, node);
             let is_emulated = matches!(fault, Fault::NarrowSums(..)) && is_arithmetic(node.op());
-            OVERHEAD + read + if is_emulated { EMULATED * terms } else { terms / TERMS }
+            OVERHEAD + read + if is_emulated { EMULATED * terms } else { terms / PRODUCTS_PER_STEP }
         };
         let affected = self.affected(sites, output);
         (0..affected.len()).filter(|&id| affected[id]).map(of_node).sum()

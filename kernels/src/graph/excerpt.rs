@@ -2,7 +2,7 @@
 //! graph many times, which is affordable on such a part.
 
 use super::split::operand_axes;
-use super::{Node, Program, ProgramBuilder, products};
+use super::{Node, PRODUCTS_PER_STEP, Program, ProgramBuilder, products};
 use crate::ops::{Composite, Op};
 use crate::tensor::{raw, shape};
 use crate::{HostTensor, Result};
@@ -218,8 +218,7 @@ impl ExcerptBuilder<'_> {
 
 /// A measure of the time that a run of the program takes.
 fn work(program: &Program) -> usize {
-    /// A matrix product computes this many terms in the time of one elementwise operation.
-    const TERMS: usize = 16;
-    let of_node = |node: &Node| shape::count(node.shape()) * (TERMS + products(program, node));
+    let of_node =
+        |node: &Node| shape::count(node.shape()) * (PRODUCTS_PER_STEP + products(program, node));
     program.nodes.iter().map(of_node).sum()
 }

@@ -196,6 +196,10 @@ pub fn sums(program: &Program, node: &Node) -> Option<Sums> {
     node.op.operation().sums(&shapes)
 }
 
+/// An optimised matmul computes this many products in the time of one elementwise operation on one
+/// element.
+pub(crate) const PRODUCTS_PER_STEP: usize = 16;
+
 /// The number of products that are summed for each element of a matmul's or convolution's result.
 /// It is 0 for other nodes.
 pub fn products(program: &Program, node: &Node) -> usize {

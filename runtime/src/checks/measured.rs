@@ -145,7 +145,7 @@ impl MeasuredOutput {
     pub fn figures(&self, tensor: &HostTensor) -> Figures {
         let tally = &self.tally;
         let is_budget = matches!(self.check.tolerance, Tolerance::Budget(_));
-        let element = |&flat: &usize| {
+        let element = |flat: usize| {
             let value = raw::element(tensor, flat);
             let allowed = match self.check.judge(flat, value) {
                 ElementVerdict::Number { allowed, .. } => Some(allowed),
@@ -154,14 +154,13 @@ impl MeasuredOutput {
             let index = shape::unravel(flat, tensor.shape());
             WorstElement { index, value, reference: self.check.reference(flat), allowed }
         };
-        let misplaced = tally.wrong_class.first.iter().chain(&tally.wrong_sign.first);
         Figures {
             headroom: self.headroom(),
             rms_share: is_budget.then(|| self.rms_share()),
             outside: tally.outside + tally.wrong_sign.count,
             wrong_nonfinite: tally.wrong_class.count,
             not_judged: tally.unbounded + tally.skipped,
-            worst: misplaced.chain(tally.worst.iter().map(|(_, flat)| flat)).map(element).collect(),
+            worst: tally.worst_positions().map(element).collect(),
         }
     }
 

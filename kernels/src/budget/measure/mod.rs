@@ -94,6 +94,12 @@ pub struct ErrorSummary {
 }
 
 impl ErrorSummary {
+    /// The positions of the worst elements. Those of the wrong class or sign come first.
+    pub fn worst_positions(&self) -> impl Iterator<Item = usize> {
+        let misplaced = self.wrong_class.first.iter().chain(&self.wrong_sign.first);
+        misplaced.chain(self.worst.iter().map(|(_, flat)| flat)).copied()
+    }
+
     /// The root mean square of the ratios of error to allowed error, both unweighted (`normalised`)
     /// and weighted by the squared allowed error (`raw`). Elements that are allowed no error are
     /// left out.

@@ -81,7 +81,7 @@ impl<'a> Scope<'a> {
 /// a quantised graph, whose diagnosis names blocks of whole tensors.
 fn around_worst_element(case: &Case, output: usize, measured: &MeasuredOutput) -> Option<Excerpt> {
     use Composite::{Dequantize, FakeQuant, Quantized};
-    let (program, tally) = (case.program(), &measured.tally);
+    let program = case.program();
     let is_quantised = |node: &Node| {
         dtype::is_fp8(node.dtype())
             || matches!(node.op(), Op::Composite(Quantized(_) | FakeQuant(_) | Dequantize))
@@ -89,7 +89,6 @@ fn around_worst_element(case: &Case, output: usize, measured: &MeasuredOutput) -
     if program.nodes().iter().any(is_quantised) {
         return None;
     }
-    let misplaced = tally.wrong_class.first.iter().chain(&tally.wrong_sign.first);
-    let worst = *misplaced.chain(tally.worst.iter().map(|(_, flat)| flat)).next()?;
+    let worst = measured.tally.worst_positions().next()?;
     Excerpt::around(program, case.inputs().tensors(), program.outputs()[output], worst)
 }
