@@ -80,7 +80,8 @@ def main(root: Path) -> None:
     rows.append(("With the README's profile line", seconds(build, tuned, 1), "candle-core", candle))
     rows.append(("The same as a path dependency", seconds(build, local, 1), "candle-core", candle))
 
-    script = [sys.executable, "time_to_verdict.py"]
+    # The first run fills Inductor's cache and Python's. Without cached bytecode, PyTorch takes twice as long.
+    script = ["env", "-u", "PYTHONDONTWRITEBYTECODE", sys.executable, "time_to_verdict.py"]
     run(script, HERE)
     torch = seconds(script, HERE, 3)
     rows.append(("Edit the RoPE graph, then `cargo test`", edit_to_verdict(tuned), "PyTorch", torch))
