@@ -97,8 +97,12 @@ fn add_panel<T: Real, const WIDTH: usize>(
         assert!(rows.iter().all(|row| row.len() == panel.len()));
         for (at, factors) in panel.iter().enumerate() {
             for (sums, row) in sums.iter_mut().zip(rows) {
-                let x = row[at];
-                sums.iter_mut().zip(factors).for_each(|(sum, &y)| *sum = add_product(*sum, x, y));
+                // Iterators would take most of the time where this crate is not optimised.
+                let (x, mut lane) = (row[at], 0);
+                while lane < WIDTH {
+                    sums[lane] = add_product(sums[lane], x, factors[lane]);
+                    lane += 1;
+                }
             }
         }
         sums
@@ -106,7 +110,14 @@ fn add_panel<T: Real, const WIDTH: usize>(
     let sums = match simd::has_fma() {
         true => simd::vectorised(
             #[inline(always)]
-            || sums(rows, panel, |sum, x, y| x.mul_add(y, sum)),
+            || {
+                sums(
+                    rows,
+                    panel,
+                    #[inline(always)]
+                    |sum, x, y| x.mul_add(y, sum),
+                )
+            },
         ),
         false => sums(rows, panel, |sum, x, y| sum + x * y),
     };
