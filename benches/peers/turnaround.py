@@ -4,6 +4,7 @@ It makes crates in a temporary folder, and needs cargo, torch 2.11 and a C++ com
 that depend on the repository through git get its last commit.
 """
 
+import os
 import random
 import re
 import statistics
@@ -42,7 +43,9 @@ fn small(g: &Graph, #[values({", ".join(map(str, range(1, 101)))})] rows: usize)
 
 
 def run(command: list[str], folder: Path) -> str:
-    return subprocess.run(command, cwd=folder, check=True, capture_output=True, text=True).stderr
+    """Lets Python cache its bytecode, without which PyTorch takes twice as long."""
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return subprocess.run(command, cwd=folder, env=env, check=True, capture_output=True, text=True).stderr
 
 
 def seconds(command: list[str], folder: Path, runs: int, before: Callable[[], object] = lambda: None) -> float:
@@ -80,8 +83,7 @@ def main(root: Path) -> None:
     rows.append(("With the README's profile line", seconds(build, tuned, 1), "candle-core", candle))
     rows.append(("The same as a path dependency", seconds(build, local, 1), "candle-core", candle))
 
-    # The first run fills Inductor's cache and Python's. Without cached bytecode, PyTorch takes twice as long.
-    script = ["env", "-u", "PYTHONDONTWRITEBYTECODE", sys.executable, "time_to_verdict.py"]
+    script = [sys.executable, "time_to_verdict.py"]
     run(script, HERE)
     torch = seconds(script, HERE, 3)
     rows.append(("Edit the RoPE graph, then `cargo test`", edit_to_verdict(tuned), "PyTorch", torch))
